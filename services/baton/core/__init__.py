@@ -1,0 +1,1 @@
+"""Plans, routing, limits and errors. Pure: no I/O, clock or randomness."""

@@ -1,0 +1,34 @@
+"""The user's own data: anything that JSON can hold."""
+
+import json
+from typing import Any, TypeAlias
+
+Json: TypeAlias = Any
+"""None, bool, int, float, str, or lists and string-keyed dicts of those."""
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a JSON number")
+
+
+# The standard library, because faster parsers turn integers past 64 bits into floats.
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+_DECODER = json.JSONDecoder(parse_constant=_refuse_constant)
+
+
+def dumps(value: Json) -> str:
+    """Compact JSON text. Raises TypeError or ValueError for what JSON cannot hold."""
+    return _ENCODER.encode(value)
+
+
+def loads(text: str | bytes) -> Json:
+    """Parse JSON text. Raises ValueError if it is not JSON."""
+    try:
+        return _DECODER.decode(text if isinstance(text, str) else text.decode())
+    except RecursionError:
+        raise ValueError("the JSON is nested too deeply") from None
+
+
+def as_text(value: Json) -> str:
+    """A value as a person or model should read it: a string as itself, anything else as JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
