@@ -1,0 +1,1 @@
+"""Settings, and reading them from a file and the environment."""
