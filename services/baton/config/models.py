@@ -1,0 +1,136 @@
+"""The `models` and `embedding` sections: where models run, and how hard they may be driven."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import (
+    Field,
+    JsonValue,
+    NonNegativeFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from baton.config.section import Section
+
+DEFAULT_MODEL = "default"
+"""The key of `models` that a step uses when it names none."""
+
+_DEFAULT_LOCAL_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+
+# A key that its back end would ignore is refused: it is usually a forgotten `backend`.
+_BACKENDS_OF_KEY = {
+    "url": ("openai", "triton"),
+    "api_key_env": ("openai", "triton"),
+    "tokenizer": ("triton",),
+    "contract": ("triton",),
+    "path": ("local",),
+    "threads": ("local",),
+    "context_tokens": ("local", "triton"),
+}
+
+
+class Prices(Section):
+    """What a million tokens cost, in the user's own currency."""
+
+    input: NonNegativeFloat = 0.0
+    output: NonNegativeFloat = 0.0
+
+
+class ModelSettings(Section):
+    """One language model, served by one back end at any number of endpoints."""
+
+    backend: Literal["local", "openai", "triton"] = "local"
+    url: str | tuple[str, ...] = ()
+    """The endpoint, or several that serve the same model."""
+    model: str = ""
+    """The server's name for the model. For `local`, a Hugging Face repository."""
+    path: Path | None = None
+    """A GGUF file, for `local`, in place of `model`."""
+    api_key_env: str | None = None
+    """The name of the environment variable that holds the API key."""
+    tokenizer: str | None = None
+    """A Hugging Face repository or a folder with the chat template, for `triton`."""
+    contract: Literal["vllm", "tensorrt_llm"] = "vllm"
+    """Which tensors the Triton model takes."""
+    threads: PositiveInt | None = None
+    """CPU threads, for `local`."""
+    context_tokens: PositiveInt | None = None
+    """The longest prompt and answer together."""
+    params: dict[str, JsonValue] = Field(default_factory=dict)
+    """Sampling parameters. A step's own `params` override them key by key."""
+    max_concurrency: PositiveInt | None = None
+    """A cap on the calls in flight at each endpoint, from all replicas together."""
+    requests_per_minute: PositiveInt | None = None
+    """For the model as a whole, from all replicas together."""
+    tokens_per_minute: PositiveInt | None = None
+    """Input and output tokens, for the model as a whole, from all replicas together."""
+    price_per_million_tokens: Prices = Prices()
+    cache: bool = False
+    """Whether a repeated request is given the earlier answer."""
+    planning: Literal["simple", "full"] = "full"
+    """How rich a plan the model is asked to write. `local` defaults to simple."""
+
+    @property
+    def urls(self) -> tuple[str, ...]:
+        """Every endpoint, once each. Empty for `local`."""
+        return (self.url,) if isinstance(self.url, str) else tuple(dict.fromkeys(self.url))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_local_defaults(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or data.get("backend", "local") != "local":
+            return data
+        model = "" if data.get("path") else _DEFAULT_LOCAL_MODEL
+        return {"planning": "simple", "model": model, **data}
+
+    @model_validator(mode="after")
+    def _check_keys_suit_backend(self) -> Self:
+        for key, backends in _BACKENDS_OF_KEY.items():
+            given = getattr(self, key) != type(self).model_fields[key].default
+            if given and self.backend not in backends:
+                raise ValueError(
+                    f"`{key}` needs `backend: {'` or `backend: '.join(backends)}`, "
+                    f"but the back end is {self.backend}"
+                )
+        if self.backend == "local":
+            if bool(self.path) == bool(self.model):
+                raise ValueError(
+                    "give either `model` (a Hugging Face name) or `path` (a GGUF file)"
+                )
+        elif not self.urls or not all(self.urls):
+            raise ValueError(f"`backend: {self.backend}` needs `url`, the server's address")
+        elif not self.model:
+            raise ValueError(f"`backend: {self.backend}` needs `model`, the server's name for it")
+        if self.backend == "openai":
+            for url in self.urls:
+                _check_http_url(url)
+        return self
+
+
+class EmbeddingSettings(Section):
+    """The model that turns texts into vectors for memory."""
+
+    backend: Literal["local", "triton"] = "local"
+    model: str = "Xenova/all-MiniLM-L6-v2"
+    """A Hugging Face repository with an ONNX model, or the Triton model's name."""
+    url: str | None = None
+    """Triton's gRPC address."""
+
+    @model_validator(mode="after")
+    def _check_url(self) -> Self:
+        if (self.backend == "triton") != bool(self.url):
+            raise ValueError("`url` and `backend: triton` need each other")
+        return self
+
+
+def default_models() -> dict[str, ModelSettings]:
+    """What `models` holds when the configuration has none: a small model on this machine."""
+    return {DEFAULT_MODEL: ModelSettings()}
+
+
+def _check_http_url(url: str) -> None:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("`url` must look like http://127.0.0.1:8000/v1")

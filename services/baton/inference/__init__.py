@@ -1,0 +1,1 @@
+"""The only way to a model: back ends, admission, retries and token counts."""

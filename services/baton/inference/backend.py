@@ -1,0 +1,89 @@
+"""What the service needs from a model server, whichever protocol that speaks.
+
+A back end makes one attempt at one endpoint and reports what it saw. It does not retry, queue or
+tidy the answer: `quirks` finds reasoning, tool calls and JSON in the raw text afterwards.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from baton.core.jsonvalue import Json
+from baton.mesh.v1.inference_pb2 import ToolOffer
+from baton.v1.chat_pb2 import Message, ToolCall
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """One request for the next message of a conversation."""
+
+    messages: Sequence[Message]
+    tools: Sequence[ToolOffer] = ()
+    must_call_tool: bool = False
+    schema: Json | None = None
+    """The JSON Schema that the answer should fit."""
+    params: Mapping[str, Json] = field(default_factory=dict)
+    """Sampling parameters: the model's defaults, overridden by the step's."""
+
+
+@dataclass(frozen=True, slots=True)
+class Completion:
+    """An answer as the server gave it."""
+
+    text: str
+    reasoning: str = ""
+    """Only if the server set it apart from the text."""
+    tool_calls: Sequence[ToolCall] = ()
+    """Only those that the server set apart from the text."""
+    cut_off: bool = False
+    """Whether the token limit ended it."""
+    input_tokens: int | None = None
+    """None if the server did not say."""
+    output_tokens: int | None = None
+    """None if the server did not say."""
+
+
+class Setback(Exception):
+    """A failure that says nothing against the prompt, so the service waits and sends it again."""
+
+    def __init__(self, reason: str, retry_after_s: float | None = None) -> None:
+        super().__init__(reason)
+        self.retry_after_s = retry_after_s
+
+
+class Overloaded(Setback):
+    """The server is up but wants less work: HTTP 429, or a full queue."""
+
+
+class Outage(Setback):
+    """The server is there but failed: HTTP 5xx, a model still loading, a dropped connection."""
+
+
+class Unreachable(Outage):
+    """No connection could be made. If none ever was, the address is reported as wrong."""
+
+
+class Misconfigured(Exception):
+    """No request can succeed until a setting is changed: a wrong key, an unknown model."""
+
+    def __init__(self, setting: str, reason: str) -> None:
+        """`setting` is a key of `ModelSettings`; the service adds which model's."""
+        super().__init__(reason)
+        self.setting = setting
+
+
+class Backend(Protocol):
+    """One endpoint of one model. Constructing one does no I/O."""
+
+    async def generate(self, prompt: Prompt) -> Completion:
+        """Ask once, with no time limit. Cancelling this must stop the server's work too.
+
+        Raises:
+            Setback: the same prompt may succeed later.
+            Misconfigured: every prompt will fail.
+            BatonError: this prompt will always fail, with CONTEXT_OVERFLOW if it is too long and
+                MODEL_REFUSED for any other reason.
+        """
+
+    async def close(self) -> None:
+        """Release connections and memory. Safe if nothing was ever generated."""
