@@ -10,8 +10,31 @@ INLINE_VALUE_BYTES = 4 * KIB
 """Larger values travel by reference."""
 
 # Plans
+MAX_PLAN_BYTES = 4 * MIB
+"""A plan as JSON."""
+MAX_PLAN_STEPS = 2_000
+MAX_STEP_NAME_CHARS = 64
+MAX_CHECKS = 100
+"""On one step."""
+MAX_ATTEMPTS = 100
+MAX_SAMPLES = 1_000
+MAX_TURNS = 1_000
+"""Of a dialogue or a tool loop."""
+MAX_SPEAKERS = 100
 
 # Templates and files
+MAX_NESTING = 64
+"""Levels of lists and mappings in a workflow or configuration, or of syntax in a template."""
+MAX_TEMPLATE_TOKENS = 20_000
+"""Names, operators and literals in one template. A run of plain text counts as one."""
+MAX_TEMPLATE_WORK = 256 * MIB
+"""For one rendering: a unit for each character handled, and 32 for each value or operation."""
+MAX_TEMPLATE_INTEGER_BITS = 4_096
+MAX_PATTERN_CHARS = 10_000
+MAX_YAML_BYTES = 4 * MIB
+"""A workflow or configuration file, both as saved and with its aliases expanded."""
+MAX_YAML_VALUES = 200_000
+"""Keys and values in such a file, with its aliases expanded."""
 
 # Running tasks
 
