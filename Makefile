@@ -1,0 +1,67 @@
+.DEFAULT_GOAL := help
+.DELETE_ON_ERROR:
+.PHONY: help setup lock proto test lint demo test-install
+
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+LOCK := requirements.lock
+
+# Where uv is not installed, it is fetched into .tools.
+LOCAL_UV := $(CURDIR)/.tools/uv/bin/uv
+UV := $(or $(shell command -v uv),$(LOCAL_UV))
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+setup: $(INSTALLED) ## Create .venv, with the locked versions and Baton itself
+
+lock: | $(UV) ## Lock the dependencies in pyproject.toml, keeping versions that still fit
+	$(UV) pip compile --quiet --universal --python-version 3.11 --no-annotate \
+		--custom-compile-command "make lock" --group dev pyproject.toml --output-file $(LOCK)
+
+proto: setup ## Generate Python code from proto/
+	infra/dev/generate-protos.sh services
+
+test: setup ## Run the tests, installing nats-server and PostgreSQL if need be
+	$(BIN)/python -c 'from baton.runtime.nats_binary import find_nats_server as find; find(print)'
+	infra/dev/install-postgres.sh
+	$(BIN)/pytest
+
+lint: setup ## Check style, types, layers, protos and generated code
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/buf lint
+	infra/dev/check-generated.sh
+
+demo: setup ## Run a goal and a workflow on the local model
+	$(BIN)/baton run "What is the sum of the primes below 1000?"
+	$(BIN)/baton run -w examples/triage.yaml -i examples/reviews.jsonl
+
+test-install: | $(UV) ## Run a goal from the wheel, and from a git URL, each in a clean venv
+	UV="$(UV)" infra/dev/test-install.sh
+
+$(LOCAL_UV):
+	$(PYTHON) -m venv .tools/uv
+	.tools/uv/bin/pip install --quiet uv
+
+$(BIN)/python: | $(UV)
+	$(UV) venv --allow-existing --python ">=3.11" .venv
+
+$(INSTALLED): pyproject.toml $(LOCK) | $(BIN)/python $(UV)
+	$(UV) pip install --python $(BIN)/python --requirements $(LOCK) --editable .
+	@touch $@
+
+.PHONY: triton triton-install
+test: triton-install
+
+triton: triton-install ## Serve a language model and an embedder on Triton, on this machine's CPU
+	infra/triton/serve-cpu.sh
+
+triton-install: .tools/triton/.installed ## Install Triton into .tools
+
+.tools/triton/.installed: infra/triton/install.sh pyproject.toml $(LOCK) | $(UV)
+	UV="$(UV)" infra/triton/install.sh
+	@touch $@
