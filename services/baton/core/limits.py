@@ -39,9 +39,38 @@ MAX_YAML_VALUES = 200_000
 # Running tasks
 
 # Sandbox
+SANDBOX_TIMEOUT_S = 30.0
+"""Time spent computing or asleep, unless the step sets its own."""
+SANDBOX_WALL_FACTOR = 20
+"""However busy the machine, a run ends after this many times its time limit."""
+SANDBOX_MEMORY_BYTES = 1024 * MIB
+SANDBOX_SCRATCH_BYTES = 128 * MIB
+SANDBOX_SCRATCH_FILES = 2000
+SANDBOX_OPEN_FILES = 64
+SANDBOX_THREADS = 64
+SANDBOX_ERROR_CHARS = 2000
+SANDBOX_LAST_VALUE_CHARS = MIB
+
+# Tools
+TOOL_TIMEOUT_S = 300.0
+"""One call, unless the tool or its server sets its own."""
+TOOL_ERROR_CHARS = 4000
+TOOL_THREADS = 2048
+"""Calls of one blocking tool that are still running, those that timed out included."""
+MCP_CONNECT_TIMEOUT_S = 60.0
+MCP_TOOLS = 10_000
+"""Tools of one MCP server."""
 
 # Inference
 
 # Memory
+
+# The private broker
+NATS_INSTALL_STEP_S = 300
+"""Each download or command that installs nats-server."""
+BROKER_START_S = 300
+"""Recovering a large store takes most of this."""
+BROKER_STOP_S = 10
+"""A server that has not stopped by then is killed."""
 
 # Broker

@@ -1,0 +1,164 @@
+"""Everything that can be configured. Every key is optional."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+)
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from baton.config.models import EmbeddingSettings, ModelSettings, default_models
+from baton.config.section import Section
+
+_DAY_S = 24 * 60 * 60
+_ADDRESS = re.compile(r"(?:\[(?P<ipv6>[0-9A-Fa-f:.]+)\]|(?P<host>[\w.-]+)):(?P<port>[0-9]{1,5})")
+
+
+def split_address(address: str) -> tuple[str, int]:
+    """The host and port of HOST:PORT, an IPv6 host without its brackets. Raises ValueError."""
+    match = _ADDRESS.fullmatch(address)
+    if not match or int(match["port"]) > 65535:
+        raise ValueError("must be HOST:PORT, such as 127.0.0.1:8080, with a port up to 65535")
+    return match["ipv6"] or match["host"], int(match["port"])
+
+
+def _check_address(address: object) -> object:
+    split_address(str(address))
+    return address
+
+
+Address = Annotated[str, BeforeValidator(_check_address)]
+"""HOST:PORT to listen on. Port 0 picks a free one."""
+
+
+def _check_nats_url(url: str) -> str:
+    if not all(_names_nats_server(server.strip()) for server in url.split(",")):
+        raise ValueError("must look like nats://HOST:4222; separate several servers with commas")
+    return url
+
+
+def _names_nats_server(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        known_scheme = parts.scheme in ("nats", "tls", "ws", "wss")
+        return known_scheme and bool(parts.hostname) and parts.port != 0
+    except ValueError:  # Its text can quote part of a password.
+        return False
+
+
+def _check_database_url(url: SecretStr) -> SecretStr:
+    if not re.match(r"(sqlite|postgres|postgresql)(\+\w+)?://", url.get_secret_value()):
+        raise ValueError("must look like postgresql://USER@HOST/DATABASE or sqlite:///FILE")
+    return url
+
+
+class NatsSettings(Section):
+    """The broker."""
+
+    url: Annotated[str, AfterValidator(_check_nats_url)] | None = Field(default=None, repr=False)
+    """One server, or several with commas between. Absent: a private nats-server."""
+    replicas: int = Field(default=1, ge=1, le=5)
+    """How many servers of a cluster hold each message."""
+    ack_wait_s: PositiveFloat = 15
+    """How long a worker may be silent before its hops go to another."""
+    duplicate_window_s: PositiveFloat = 120
+    """How long the broker itself drops a repeated message."""
+    id_retention_s: PositiveFloat = 7 * _DAY_S
+    """How long submitting the id of an ended task creates nothing."""
+    max_bytes: PositiveInt | None = None
+    """How much Baton may store in the broker."""
+    sync_always: bool = False
+    """Whether the private server syncs each write to disk: slower, but safe from a power cut."""
+
+
+class DatabaseSettings(Section):
+    """Where results and trails are kept."""
+
+    url: Annotated[SecretStr, AfterValidator(_check_database_url)] | None = None
+    """Absent: SQLite in `data_dir`."""
+    retention_days: PositiveFloat | None = None
+    """How long an ended task's records are kept. Absent: for ever."""
+
+
+class GatewaySettings(Section):
+    """Where the API listens."""
+
+    grpc: Address = "127.0.0.1:50051"
+    http: Address = "127.0.0.1:8080"
+
+
+class WorkerSettings(Section):
+    """The processes that take hops."""
+
+    slots: PositiveInt = 1024
+    """How many hops a service works on at once, in each process."""
+    drain_s: NonNegativeFloat = 25
+    """How long a stopping process has to finish its hops before it hands them back."""
+    http: Address = "127.0.0.1:0"
+    """The metrics and health address of a process without a gateway."""
+
+
+class LogSettings(Section):
+    """What is written to standard error."""
+
+    level: Literal["debug", "info", "warning", "error"] = "info"
+    format: Literal["text", "json"] = "text"
+
+    @field_validator("level", mode="before")
+    @classmethod
+    def _ignore_case(cls, level: object) -> object:
+        return level.lower() if isinstance(level, str) else level
+
+
+class Settings(BaseSettings):
+    """The whole configuration. Only `load_settings` reads a file and the environment."""
+
+    model_config = SettingsConfigDict(
+        **Section.model_config,
+        env_prefix="BATON_",
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+    )
+
+    config_dir: Path = Field(default_factory=Path.cwd)
+    """The folder of the configuration file, where relative paths start. Not a key of that file."""
+    data_dir: Path = Path(".baton")
+    """Where the private broker and SQLite keep their files."""
+    nats: NatsSettings = NatsSettings()
+    database: DatabaseSettings = DatabaseSettings()
+    gateway: GatewaySettings = GatewaySettings()
+    workers: WorkerSettings = WorkerSettings()
+    log: LogSettings = LogSettings()
+    models: dict[str, ModelSettings] = Field(default_factory=default_models)
+    embedding: EmbeddingSettings = EmbeddingSettings()
+
+    @field_validator("data_dir")
+    @classmethod
+    def _anchor(cls, path: Path, info: ValidationInfo) -> Path:
+        try:
+            return Path(info.data["config_dir"], path.expanduser())
+        except RuntimeError as error:
+            raise ValueError(f"{path.parts[0]} names no home folder") from error
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        """Arguments alone: the loader merges the sources, so that it can tell which is at fault."""
+        return (init_settings,)

@@ -1,0 +1,1 @@
+"""The plumbing under every service. The only package that imports nats."""

@@ -1,0 +1,34 @@
+"""Real servers for any test that asks for one."""
+
+import pytest
+
+from tests.support.nats import NatsServer
+from tests.support.postgres import fresh_database, postgres_server
+
+
+@pytest.fixture
+def nats_server(tmp_path_factory):
+    """A JetStream server of this test's own."""
+    with NatsServer(tmp_path_factory.mktemp("nats")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres_server_url():
+    with postgres_server() as url:
+        yield url
+
+
+@pytest.fixture
+def postgres_url(postgres_server_url):
+    """An empty PostgreSQL database, in which pgvector can be enabled."""
+    with fresh_database(postgres_server_url) as url:
+        yield url
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request, tmp_path_factory):
+    """An empty database of each kind."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path_factory.mktemp('sqlite')}/baton.db"
+    return request.getfixturevalue("postgres_url")

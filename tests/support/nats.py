@@ -1,0 +1,69 @@
+"""A real nats-server that a test can stop, kill and start again."""
+
+import functools
+import socket
+import subprocess
+
+from baton.runtime.nats_binary import find_nats_server
+from tests.support.waiting import block_until, free_port
+
+
+@functools.cache
+def nats_program(suite=None):
+    """The default nats-server, or the build of one Debian suite."""
+    return find_nats_server(suite=suite)
+
+
+class NatsServer:
+    """A JetStream server that keeps its port and its store across restarts. Its methods block."""
+
+    def __init__(self, folder, suite=None):
+        self.folder = folder
+        self.port = free_port()
+        self.url = f"nats://127.0.0.1:{self.port}"
+        self.process = None
+        self._program = nats_program(suite)
+        self._log = folder / "server.log"
+
+    def __enter__(self):
+        try:
+            self.start()
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def start(self):
+        """Returns once the server greets clients."""
+        assert self.process is None or self.process.poll() is not None, "It is already running"
+        self.folder.mkdir(parents=True, exist_ok=True)
+        address = ["--addr", "127.0.0.1", "--port", str(self.port)]
+        with self._log.open("ab") as log:
+            self.process = subprocess.Popen(
+                [self._program, "--jetstream", "--store_dir", self.folder, *address],
+                stdout=log,
+                stderr=log,
+            )
+        block_until(self._greets)
+
+    def stop(self):
+        """Shuts down in order, as on SIGTERM."""
+        self.process.terminate()
+        self.process.wait(30)
+
+    def kill(self):
+        """Dies at once, as on SIGKILL."""
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+    def _greets(self):
+        assert self.process.poll() is None, f"nats-server exited:\n{self._log.read_text()}"
+        try:
+            with socket.create_connection(("127.0.0.1", self.port), timeout=5) as connection:
+                return connection.recv(4) == b"INFO"
+        except OSError:
+            return False
