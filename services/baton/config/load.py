@@ -1,0 +1,124 @@
+"""Reads settings from a file and the environment, and says which of them is at fault."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError, create_model
+from pydantic_settings import EnvSettingsSource, SettingsError
+
+from baton.config.settings import Settings
+from baton.core.errors import BatonError, Code
+from baton.core.problems import KeyPath, Problem, problems_of
+from baton.formats.yaml_file import Document, read_yaml
+
+_DEFAULT_FILE = Path("baton.yaml")
+_PREFIX = "BATON_"
+
+
+def load_settings(path: Path | None = None) -> Settings:
+    """The settings in `path` (by default baton.yaml, if present), overridden by the environment."""
+    if path is None and os.path.lexists(_DEFAULT_FILE):
+        path = _DEFAULT_FILE
+    document = read_yaml(path, Code.INVALID_CONFIG) if path else None
+    overrides = _read_environment()
+    values = _merged(_read_keys(document) if document else {}, overrides)
+    folder = path.absolute().parent if path else Path.cwd()
+
+    problems = []
+    if "config_dir" in values:
+        problems.append(Problem(("config_dir",), "is always the configuration file's folder"))
+    try:
+        settings = Settings.model_validate({**values, "config_dir": folder})
+    except ValidationError as error:
+        problems += problems_of(error, _settable_keys())
+    if problems:
+        lines = (f"{_source(each.path, document, overrides)}: {each}" for each in problems)
+        raise BatonError(Code.INVALID_CONFIG, "\n".join(lines))
+    return settings
+
+
+def _read_keys(document: Document) -> dict[str, Any]:
+    keys = {} if document.data is None else document.data
+    if not isinstance(keys, dict):
+        raise BatonError(
+            Code.INVALID_CONFIG,
+            f"{document.locate(())}: the configuration should be a mapping of keys to values",
+        )
+    # A section whose lines are all commented out reads as null.
+    return {
+        key: value
+        for key, value in keys.items()
+        if value is not None or key not in Settings.model_fields
+    }
+
+
+def _read_environment() -> dict[str, Any]:
+    try:
+        overrides = EnvSettingsSource(Settings)()
+    except SettingsError as error:
+        section = next(key for key in Settings.model_fields if f'field "{key}"' in str(error))
+        raise BatonError(
+            Code.INVALID_CONFIG,
+            f"{', '.join(_variables_at((section,)))}: a whole list or mapping must be JSON",
+        ) from None
+    # A misspelt section is kept, for validation to refuse. Names without `__` are left alone:
+    # Kubernetes gives every pod variables such as BATON_GATEWAY_PORT.
+    unknown: dict[str, Any] = {
+        keys[0]: {}
+        for keys in _variables().values()
+        if len(keys) > 1 and keys[0] not in Settings.model_fields
+    }
+    return overrides | unknown
+
+
+def _variables() -> dict[str, tuple[str, ...]]:
+    """Baton's environment variables, each with the keys that it names."""
+    return {
+        name: tuple(name[len(_PREFIX) :].lower().split("__"))
+        for name, value in sorted(os.environ.items())
+        if value and name.upper().startswith(_PREFIX)
+    }
+
+
+def _variables_at(path: KeyPath) -> list[str]:
+    """The variables that set something above, at or below the path."""
+    return [name for name, keys in _variables().items() if keys[: len(path)] == path[: len(keys)]]
+
+
+def _merged(base: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in overrides.items():
+        both_mappings = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merged(base[key], value) if both_mappings else value
+    return merged
+
+
+def _source(path: KeyPath, document: Document | None, overrides: dict[str, Any]) -> str:
+    """Where the value at the path was written. A mapping may come from several places."""
+    depth, override = _descend(overrides, path)
+    variables = _variables_at(path[:depth]) if depth else []
+    if document is None or (variables and not isinstance(override, dict)):
+        return ", ".join(variables)
+    file_depth, _ = _descend(document.data, path)
+    in_file = [document.locate(path)] if file_depth >= depth else []
+    return ", ".join(in_file + (variables if depth >= file_depth else []))
+
+
+def _descend(value: object, path: KeyPath) -> tuple[int, object]:
+    """How many keys of the path lead through mappings, and the value that they reach."""
+    for depth, key in enumerate(path):
+        if not isinstance(value, dict) or key not in value:
+            return depth, value
+        value = value[key]
+    return len(path), value
+
+
+def _settable_keys() -> type[BaseModel]:
+    """`Settings` as a user sees it, so that no message offers `config_dir`."""
+    fields: dict[str, Any] = {
+        name: field.annotation
+        for name, field in Settings.model_fields.items()
+        if name != "config_dir"
+    }
+    return create_model("Keys", **fields)
