@@ -63,6 +63,14 @@ MCP_TOOLS = 10_000
 
 # Inference
 
+# Triton
+TRITON_LOOKUP_TIMEOUT_S = 5.0
+"""How long a server may take to describe a model."""
+TRITON_DEFAULT_MAX_TOKENS = 4096
+"""The longest answer unless `params` has `max_tokens`. Triton has no way to ask for no limit."""
+TRITON_EMBEDDINGS_IN_FLIGHT = 128
+"""Texts that one replica has at the embedding model at once."""
+
 # Memory
 
 # The private broker

@@ -1,0 +1,162 @@
+"""The program inside the sandbox's process: confine itself, run the code, write a report.
+
+It runs as a script, with only the standard library, and imports little because every run pays for
+it. Any failure to confine is an exception before the code is even compiled. The report is written
+last, so a run that ends in any other way leaves none: a line of JSON, then `output` as JSON.
+"""
+
+import ast
+import builtins
+import ctypes
+import errno
+import json
+import os
+import resource
+import struct
+import sys
+import types
+
+_FILENAME = "<code>"
+
+_PR_SET_PDEATHSIG, _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 1, 22, 38
+_SIGKILL, _SECCOMP_MODE_FILTER, _CAPABILITY_VERSION_3 = 9, 2, 0x20080522
+_LANDLOCK_CREATE_RULESET, _LANDLOCK_ADD_RULE, _LANDLOCK_RESTRICT_SELF = 444, 445, 446
+
+_WRITE_FILE, _READ_FILE, _READ_DIR, _REMOVE_DIR, _REMOVE_FILE = 2, 4, 8, 16, 32
+_MAKE_DIR, _MAKE_FILE, _REFER, _TRUNCATE = 1 << 7, 1 << 8, 1 << 13, 1 << 14
+_CHANGE_DIR = _REMOVE_DIR | _REMOVE_FILE | _MAKE_DIR | _MAKE_FILE | _REFER
+_ACCESS = {
+    "list": _READ_DIR,
+    "read": _READ_FILE,
+    "write": _READ_FILE | _WRITE_FILE | _TRUNCATE,
+    "own": _READ_FILE | _WRITE_FILE | _TRUNCATE | _READ_DIR | _CHANGE_DIR,
+}
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _call(function: str, *arguments: int | bytes) -> int:
+    # These functions are variadic, so integers must be passed at full width.
+    widened = (ctypes.c_long(a) if isinstance(a, int) else a for a in arguments)
+    result: int = getattr(_libc, function)(*widened)
+    if result < 0:
+        number = ctypes.get_errno()
+        raise OSError(number, f"{function}({arguments[0]!r}): {os.strerror(number)}")
+    return result
+
+
+def _restrict_files(paths: dict[str, str]) -> None:
+    version = _call("syscall", _LANDLOCK_CREATE_RULESET, 0, 0, 1)
+    known = (1 << {1: 13, 2: 14}.get(version, 15)) - 1
+    ruleset = _call("syscall", _LANDLOCK_CREATE_RULESET, struct.pack("=Q", known), 8, 0)
+    for path, access in paths.items():
+        try:
+            target = os.open(path, os.O_PATH)
+        except FileNotFoundError:
+            continue
+        rule = struct.pack("=Qi", _ACCESS[access] & known, target)
+        _call("syscall", _LANDLOCK_ADD_RULE, ruleset, 1, rule, 0)
+        os.close(target)
+    _call("syscall", _LANDLOCK_RESTRICT_SELF, ruleset, 0)
+    os.close(ruleset)
+
+
+def _confine(parent: int, rlimits: dict[str, int], paths: dict[str, str], seccomp: str) -> None:
+    _call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    _restrict_files(paths)
+    for name, limit in rlimits.items():
+        _, ceiling = resource.getrlimit(getattr(resource, name))
+        lowest = limit if ceiling == resource.RLIM_INFINITY else min(limit, ceiling)
+        resource.setrlimit(getattr(resource, name), (lowest, lowest))
+    # Without capabilities, not even root can raise those limits again.
+    _call("capset", struct.pack("=Ii", _CAPABILITY_VERSION_3, 0), bytes(24))
+    _call("prctl", _PR_SET_PDEATHSIG, _SIGKILL, 0, 0, 0)
+    if os.getppid() != parent:
+        sys.exit("the service has already gone")
+    program = bytes.fromhex(seccomp)
+    buffer = ctypes.create_string_buffer(program)
+    header = struct.pack("HP", len(program) // 8, ctypes.addressof(buffer))
+    _call("prctl", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, header, 0, 0)
+
+
+def _evaluate(code: str, names: dict[str, object]) -> str | None:
+    """Run the code, and give the repr of its trailing expression."""
+    module = ast.parse(code, _FILENAME)
+    last = module.body[-1] if module.body else None
+    if not isinstance(last, ast.Expr):
+        exec(compile(module, _FILENAME, "exec"), names)
+        return None
+    module.body.pop()
+    exec(compile(module, _FILENAME, "exec"), names)
+    value = eval(compile(ast.Expression(last.value), _FILENAME, "eval"), names)
+    return None if value is None else repr(value)
+
+
+def _explain(error: BaseException, code: str) -> str:
+    """The innermost lines of the code that led to the error, then the error."""
+    import traceback
+
+    source = code.split("\n")
+    places = []
+    for frame in traceback.extract_tb(error.__traceback__):
+        where = f"line {frame.lineno}" + ("" if frame.name == "<module>" else f", in {frame.name}")
+        if frame.filename == _FILENAME and frame.lineno:
+            lines = source[frame.lineno - 1 : frame.end_lineno][:4]
+            places.append(f"{where}: {' '.join(line.strip() for line in lines)[:300]}")
+        elif frame.filename == "<string>":
+            places.append(f"{where} (of text given to exec)")
+    if isinstance(error, SystemExit):
+        what = "the code called exit() before it finished; let it run to its end"
+    else:
+        what = "".join(traceback.format_exception_only(error)).strip()
+    return "\n".join([*list(dict.fromkeys(places))[-5:], what])
+
+
+def _limit_behind(error: BaseException) -> str | None:
+    if isinstance(error, MemoryError):
+        return "memory"
+    return "scratch" if isinstance(error, OSError) and error.errno == errno.EFBIG else None
+
+
+def _run(code: str, variables: dict[str, object]) -> tuple[dict[str, str | None], bytes]:
+    # A real module, because dataclasses and pickle look classes up through it.
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    names = vars(module)
+    names.update(variables)
+    try:
+        report = {"last_value": _evaluate(code, names)}
+    except BaseException as error:  # noqa: BLE001 - the edge of the process
+        names.clear()  # After a MemoryError, the explanation needs room.
+        return {"error": _explain(error, code), "limit": _limit_behind(error)}, b""
+    if "output" not in names:
+        return report, b""
+    try:
+        text = json.dumps(names["output"], ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+        return report, text.encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        if "output" in variables:  # A check was given it, and may reuse the name as it likes.
+            return report, b""
+        return {"error": f"`output` must be JSON data, such as text, lists and dicts: {error}"}, b""
+
+
+def _main() -> None:
+    request = json.loads(sys.stdin.buffer.read())
+    _confine(**request["confinement"])
+    os.environ.clear()
+    os.environ["TMPDIR"] = os.environ["HOME"] = request["scratch"]
+    vars(builtins).update(exit=sys.exit, quit=sys.exit)
+    del sys.argv[1:]
+    # By line, so that what was printed before a kill is not lost.
+    sys.stdout = sys.stderr = printed = open(  # noqa: SIM115
+        1, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False
+    )
+    report, output = _run(request["code"], request["variables"])
+    if not printed.closed:
+        printed.flush()
+    with open(request["report_fd"], "wb") as file:
+        file.write(json.dumps(report).encode() + b"\n" + output)
+    os._exit(0)  # Threads and exit handlers that the code left behind get no turn.
+
+
+if __name__ == "__main__":
+    _main()

@@ -1,0 +1,78 @@
+"""Runs code in Monty, an interpreter for a subset of Python that has no access to the system."""
+
+from collections.abc import Mapping
+
+from pydantic_monty import (
+    AsyncMonty,
+    AsyncMontySession,
+    CollectString,
+    MontyCrashedError,
+    MontyError,
+    MontyRuntimeError,
+    MontySyntaxError,
+    ResourceLimits,
+)
+
+from baton.core import jsonvalue, limits
+from baton.core.jsonvalue import Json
+from baton.sandbox import execution
+from baton.sandbox.execution import Execution
+
+
+async def run(code: str, variables: Mapping[str, Json], timeout_s: float) -> Execution:
+    """Run the code in a worker process of its own."""
+    printed = CollectString(limits.MAX_VALUE_BYTES)
+    bounds = ResourceLimits(
+        max_feed_duration_secs=timeout_s,
+        max_total_sleep_secs=timeout_s,
+        max_memory=limits.SANDBOX_MEMORY_BYTES,
+    )
+    wall_s = timeout_s * limits.SANDBOX_WALL_FACTOR
+    try:
+        async with (
+            AsyncMonty(max_processes=1, execution_clock="cpu", request_timeout=wall_s) as pool,
+            pool.checkout(limits=bounds) as session,
+        ):
+            value = await session.feed_run(code, inputs=dict(variables), print_callback=printed)
+            output, error = await _read_output(session, was_given="output" in variables)
+    except MontyError as failure:
+        timed_out = _timed_out(failure)
+        error = execution.out_of_time(timeout_s) if timed_out else _explain(failure)
+        return Execution(printed=printed.output, error=error, timed_out=timed_out)
+    return Execution(
+        output=jsonvalue.loads(output) if output else None,
+        has_output=bool(output),
+        printed=printed.output,
+        last_value=None if value is None else repr(value)[: limits.SANDBOX_LAST_VALUE_CHARS],
+        error=error,
+    )
+
+
+async def _read_output(session: AsyncMontySession, *, was_given: bool) -> tuple[bytes, str | None]:
+    """The variable `output` as JSON, if it is set, and any error."""
+    try:
+        output = jsonvalue.dumps(await session.feed_run("output")).encode()
+    except MontyRuntimeError as failure:
+        if isinstance(failure.exception(), NameError):
+            return b"", None
+        raise
+    except (TypeError, ValueError, RecursionError) as cause:
+        error = f"`output` must be JSON data, such as text, lists and dicts: {cause}"
+        return b"", None if was_given else error
+    if len(output) > limits.MAX_VALUE_BYTES:
+        return b"", execution.OUTPUT_TOO_LARGE
+    return output, None
+
+
+def _timed_out(failure: MontyError) -> bool:
+    if isinstance(failure, MontyCrashedError):
+        return failure.timed_out
+    return isinstance(failure.exception(), TimeoutError) and "limit" in str(failure)
+
+
+def _explain(failure: MontyError) -> str:
+    if not isinstance(failure, MontyRuntimeError | MontySyntaxError):
+        return f"the code crashed: {failure}"
+    places = (f"line {f.line}: {(f.source_line or '').strip()}" for f in failure.traceback())
+    lines = [*list(dict.fromkeys(places))[-5:], failure.display("type-msg")]
+    return execution.shorten("\n".join(lines))
