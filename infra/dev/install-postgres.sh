@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
 # Makes sure that the tests have PostgreSQL with pgvector. Run from the repository's root.
 set -euo pipefail
-prefix=$PWD/.tools/postgres
 
 if .venv/bin/python -c 'from tests.support.postgres import available; exit(not available())'; then
   exit
 fi
 
 if command -v micromamba >/dev/null; then
+  prefix=$(.venv/bin/python -c 'from tests.support.postgres import conda_prefix as p; print(p())')
   echo "Installing PostgreSQL and pgvector from conda-forge into $prefix"
   micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
     'postgresql=18' 'pgvector=0.8'

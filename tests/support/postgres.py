@@ -17,7 +17,15 @@ import asyncpg
 from tests.support.waiting import block_until, free_port
 
 _IMAGE = "pgvector/pgvector:pg18"
-_CONDA_PREFIX = Path(__file__).parents[2] / ".tools/postgres"
+
+
+def conda_prefix():
+    """Where conda-forge's build belongs. It cannot be moved once it is installed."""
+    checkout = Path(__file__).resolve().parents[2]
+    open_to_all = all(folder.stat().st_mode & 0o001 for folder in (checkout, *checkout.parents))
+    if os.geteuid() == 0 and not open_to_all:  # Root runs it as nobody, who could not reach it.
+        return Path("/var/cache/baton/postgres")
+    return checkout / ".tools/postgres"
 
 
 def available():
@@ -77,8 +85,8 @@ def _in_container(password):
 
 def _find_programs():
     """The folder of PostgreSQL's programs, in an installation that has pgvector."""
-    if any(_CONDA_PREFIX.glob("conda-meta/pgvector-*.json")):
-        return _CONDA_PREFIX / "bin"
+    if any(conda_prefix().glob("conda-meta/pgvector-*.json")):
+        return conda_prefix() / "bin"
     for control in Path("/usr/share/postgresql").glob("*/extension/vector.control"):
         return Path("/usr/lib/postgresql", control.parents[1].name, "bin")
     return None
@@ -97,17 +105,9 @@ def _native(password):
             as_user |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
             for path in (folder, folder / "password"):
                 os.chown(path, nobody.pw_uid, nobody.pw_gid)
-            programs = _within_reach(programs, folder)
         port = free_port()
         with _running(programs, folder, port, as_user):
             yield f"postgresql://baton:{password}@127.0.0.1:{port}"
-
-
-def _within_reach(programs, folder):
-    """The programs, or a copy of them if they are under a private folder such as root's home."""
-    if all(parent.stat().st_mode & 0o001 for parent in programs.parents):
-        return programs
-    return shutil.copytree(programs.parent, folder / "postgres", symlinks=True) / "bin"
 
 
 @contextmanager

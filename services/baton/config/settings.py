@@ -125,7 +125,9 @@ class Settings(BaseSettings):
     """The whole configuration. Only `load_settings` reads a file and the environment."""
 
     model_config = SettingsConfigDict(
-        **Section.model_config,
+        frozen=True,
+        extra="forbid",
+        hide_input_in_errors=True,
         env_prefix="BATON_",
         env_nested_delimiter="__",
         env_ignore_empty=True,
