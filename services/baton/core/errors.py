@@ -38,6 +38,14 @@ class Code(StrEnum):
     UNAVAILABLE = "unavailable"
     OVERLOADED = "overloaded"
 
+    @classmethod
+    def parse(cls, word: str) -> "Code":
+        """The code that another process sent, which may be of a later release."""
+        try:
+            return cls(word)
+        except ValueError:
+            return cls.INTERNAL
+
     @property
     def retryable(self) -> bool:
         """Whether trying the same thing again can help."""

@@ -30,13 +30,40 @@ MAX_TEMPLATE_TOKENS = 20_000
 MAX_TEMPLATE_WORK = 256 * MIB
 """For one rendering: a unit for each character handled, and 32 for each value or operation."""
 MAX_TEMPLATE_INTEGER_BITS = 4_096
-MAX_PATTERN_CHARS = 10_000
+MAX_PATTERN_CHARS = 20_000
+"""A regular expression, with counted repeats such as x{5} written out."""
+MAX_PATTERN_SECONDS = 1.0
 MAX_YAML_BYTES = 4 * MIB
 """A workflow or configuration file, both as saved and with its aliases expanded."""
 MAX_YAML_VALUES = 200_000
 """Keys and values in such a file, with its aliases expanded."""
 
 # Running tasks
+MAX_ID_CHARS = 256
+"""A task's id, or a memory namespace."""
+MAX_ITEMS = 100_000
+"""In the list of one `each`."""
+DEFAULT_CONCURRENCY = 32
+"""Items or samples of one step under way at once, unless it sets `concurrency`."""
+MAX_PENDING_HOPS = 1_024
+"""Of one task. Past this, each `each` goes on with the items that it has, or with one."""
+MAX_GOAL_DEPTH = 3
+"""Goals within goals."""
+MAX_REVISIONS = 2
+"""New plans for a goal after its first has failed."""
+MAX_CALLS_PER_TURN = 64
+"""Tool calls in one answer of a model."""
+DEFAULT_BUDGET_STEPS = 250_000
+DEFAULT_BUDGET_MODEL_CALLS = 100_000
+DEFAULT_BUDGET_TOKENS = 100_000_000
+GOAL_BUDGET_STEPS = 2_000
+"""This and the next two apply to a bare goal, whose size no person has chosen."""
+GOAL_BUDGET_MODEL_CALLS = 500
+GOAL_BUDGET_TOKENS = 2_000_000
+SUSPECT_DELIVERIES = 4
+"""A hop delivered this often may be what kills its workers, and runs apart from other suspects."""
+MAX_STRIKES = 3
+"""A suspect that has been started this often fails its step."""
 
 # Sandbox
 SANDBOX_TIMEOUT_S = 30.0
@@ -62,6 +89,23 @@ MCP_TOOLS = 10_000
 """Tools of one MCP server."""
 
 # Inference
+MODEL_CONNECT_TIMEOUT_S = 4.0
+MODEL_FIRST_ANSWER_S = 3.0
+"""An address that has never accepted a connection is reported as wrong after this long."""
+MAX_MODEL_CALL_S = 3600.0
+"""One request to a model server."""
+MAX_MODEL_OUTAGE_S = 1800.0
+"""How long throttling or an outage is waited out."""
+MAX_RETRY_AFTER_S = 600.0
+"""The longest pause that a server can ask for."""
+MAX_PROMPT_FAILURES = 40
+"""Server errors for one prompt while others were being answered. They span over a minute."""
+MAX_MODEL_CONCURRENCY = 4096
+"""Calls in flight at one endpoint from one replica, unless `max_concurrency` says otherwise."""
+MAX_WAITING_MODEL_CALLS = 200_000
+"""For one model, on one replica."""
+MAX_CACHED_ANSWERS = 200_000
+MAX_CACHED_ANSWER_BYTES = 256 * KIB
 
 # Triton
 TRITON_LOOKUP_TIMEOUT_S = 5.0
@@ -82,3 +126,24 @@ BROKER_STOP_S = 10
 """A server that has not stopped by then is killed."""
 
 # Broker
+MESSAGE_BYTES = 512 * KIB
+"""The most that one message carries: half of NATS's default `max_payload`."""
+BATON_STATE_BYTES = 32 * KIB
+"""A larger state is left out of batons, and read from the ledger."""
+BROKER_REPLY_S = 5.0
+"""A request that the broker has not answered by then is sent again."""
+INTAKE_WATERMARK = 0.8
+"""The share of the broker's storage past which new tasks are refused, so started ones have room."""
+MAX_BACKLOG = 1_000_000
+"""Queued batons past which new tasks are refused."""
+HEARTBEAT_S = 1.0
+"""Between the heartbeats of a call."""
+SILENT_SERVICE_BEATS = 5
+"""A caller that misses this many sends its call to another replica."""
+SILENT_CALLER_BEATS = 10
+"""A service that has this many go unanswered abandons the caller's calls."""
+PARCEL_LIFE_S = 600
+"""How long the broker keeps a call's oversized request or response."""
+VALUE_CACHE_BYTES = 64 * MIB
+"""Large values that each process keeps at hand."""
+MAX_DEAD_LETTERS = 100_000

@@ -1,0 +1,32 @@
+"""Names that every process derives alike, with nobody to hand them out."""
+
+from hashlib import blake2b
+
+
+def digest(*parts: bytes, size: int = 16) -> bytes:
+    """A hash of the parts that also depends on where each one ends."""
+    hasher = blake2b(digest_size=size)
+    for part in parts:
+        hasher.update(len(part).to_bytes(8))
+        hasher.update(part)
+    return hasher.digest()
+
+
+def task_key(tenant: str, task_id: str) -> str:
+    """What the broker and the database know a task by. Users' text never enters a subject."""
+    return digest(tenant.encode(), task_id.encode()).hex()
+
+
+def hop_id(parent: bytes, position: int) -> bytes:
+    """The id of a hop's successor."""
+    return blake2b(parent + position.to_bytes(4), digest_size=16).digest()
+
+
+def question_id(key: str, hop: bytes) -> str:
+    """Holds the task's key, so that an answer needs nothing else to find its way."""
+    return key + hop[:4].hex()
+
+
+def key_of_question(question: str) -> str:
+    """The key of the task that asked."""
+    return question[:32]

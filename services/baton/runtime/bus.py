@@ -1,0 +1,238 @@
+"""The connection to NATS, and the few JetStream operations that everything else is made of.
+
+These speak JetStream's wire API over plain requests. That costs about half of what nats-py's own
+JetStream layer does for each message, and makes every failure either a conflict or a BatonError.
+"""
+
+import asyncio
+import base64
+import itertools
+import json
+import random
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
+from typing import Any, NamedTuple, TypeVar
+
+import nats.errors
+import structlog
+from nats.aio.client import Client
+from nats.aio.msg import Msg as Msg
+
+from baton.core import limits
+from baton.core.errors import BatonError, Code
+from baton.core.jsonvalue import Json
+
+T = TypeVar("T")
+log = structlog.get_logger()
+
+_CONNECT_S = 30
+_CONFLICT = frozenset({10071, 10164})
+_NO_MESSAGE = 10037
+_NO_ROOM = frozenset({10002, 10023, 10028, 10047, 10077})
+
+
+class Stored(NamedTuple):
+    """A message as a stream holds it."""
+
+    sequence: int
+    subject: str
+    data: bytes
+
+
+class BrokerError(BatonError):
+    """JetStream answered with an error."""
+
+    def __init__(self, error: Json) -> None:
+        self.number: int = error.get("err_code", 0)
+        code = Code.OVERLOADED if self.number in _NO_ROOM else Code.UNAVAILABLE
+        super().__init__(code, f"NATS refused: {error.get('description')}")
+
+
+class Bus:
+    """One process's connection. It reconnects for ever."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._inbox = client.new_inbox()
+        self._tokens = itertools.count()
+        self._awaited: dict[str, asyncio.Future[Msg | None]] = {}
+
+    @property
+    def connected(self) -> bool:
+        return self._client.is_connected
+
+    def new_inbox(self) -> str:
+        return self._client.new_inbox()
+
+    async def send(
+        self,
+        subject: str,
+        data: bytes = b"",
+        reply: str = "",
+        headers: dict[str, str] | None = None,
+    ) -> None:
+        """Publish without confirmation. Like any such message, it may be lost."""
+        with suppress(nats.errors.OutboundBufferLimitError, nats.errors.ConnectionClosedError):
+            await self._client.publish(subject, data, reply, headers)
+
+    @asynccontextmanager
+    async def listen(
+        self, subject: str, receive: Callable[[Msg], Awaitable[None]], group: str = ""
+    ) -> AsyncIterator[None]:
+        """Pass messages to `receive`, one at a time. Members of a group share them."""
+        subscription = await self._client.subscribe(subject, group, receive)
+        try:
+            yield
+        finally:
+            with suppress(nats.errors.Error):
+                await subscription.unsubscribe()
+
+    async def flush(self) -> None:
+        """Wait until the server has seen everything sent so far, unless it is away."""
+        with suppress(nats.errors.Error):
+            await self._client.flush(timeout=2)
+
+    async def append(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> int:
+        """Store a message in its stream, and return its sequence number."""
+        sequence: int = (await self._ask(subject, data, headers))["seq"]
+        return sequence
+
+    async def append_after(self, subject: str, data: bytes, last: int) -> int | None:
+        """Store a message only if `last` is its subject's last sequence number, 0 for none."""
+        try:
+            expected = {"Nats-Expected-Last-Subject-Sequence": str(last)}
+            return await self.append(subject, data, expected)
+        except BrokerError as error:
+            if error.number in _CONFLICT:
+                return None
+            raise
+
+    async def last(self, stream: str, subject: str) -> Stored | None:
+        """A subject's last message."""
+        return await self._read(stream, {"last_by_subj": subject})
+
+    async def following(self, stream: str, subject: str, sequence: int) -> Stored | None:
+        """A subject's first message past that sequence number."""
+        return await self._read(stream, {"next_by_subj": subject, "seq": sequence + 1})
+
+    async def purge(self, stream: str, subject: str) -> None:
+        """Remove a subject's messages."""
+        await self.api(f"STREAM.PURGE.{stream}", {"filter": subject})
+
+    async def api(self, operation: str, body: Json = None) -> Json:
+        """Make a request of JetStream's management API."""
+        return await self._ask(f"$JS.API.{operation}", json.dumps(body).encode() if body else b"")
+
+    async def _read(self, stream: str, query: Json) -> Stored | None:
+        # Asks the stream's leader. A direct get may be answered by a replica that lags.
+        try:
+            message = (await self.api(f"STREAM.MSG.GET.{stream}", query))["message"]
+        except BrokerError as error:
+            if error.number == _NO_MESSAGE:
+                return None
+            raise
+        return Stored(message["seq"], message["subject"], base64.b64decode(message.get("data", "")))
+
+    async def _ask(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> Json:
+        if not self._client.is_connected:
+            raise BatonError(Code.UNAVAILABLE, "NATS is unreachable")
+        loop = asyncio.get_running_loop()
+        inbox = f"{self._inbox}.{next(self._tokens)}"
+        awaited = self._awaited[inbox] = loop.create_future()
+        timer = loop.call_later(limits.BROKER_REPLY_S, self._settle, inbox, None)
+        try:
+            await self.send(subject, data, inbox, headers)
+            reply = await awaited
+        finally:
+            timer.cancel()
+            self._awaited.pop(inbox, None)
+        if reply is None or not reply.data:
+            raise BatonError(Code.UNAVAILABLE, "NATS JetStream is not answering")
+        answer = json.loads(reply.data.decode())
+        if "error" in answer:
+            raise BrokerError(answer["error"])
+        return answer
+
+    def _settle(self, inbox: str, reply: Msg | None) -> None:
+        awaited = self._awaited.pop(inbox, None)
+        if awaited is not None and not awaited.done():
+            awaited.set_result(reply)
+
+    async def _receive_reply(self, reply: Msg) -> None:
+        self._settle(reply.subject, reply)
+
+
+async def patiently(operation: Callable[..., Awaitable[T]], *args: Any) -> T:
+    """Repeat an operation until whatever it depends on is back. It must be safe to repeat."""
+    pause_s = 0.05
+    while True:
+        try:
+            return await operation(*args)
+        except BatonError as error:
+            if error.code not in (Code.UNAVAILABLE, Code.OVERLOADED):
+                raise
+            log.debug("waiting", cause=error.message)
+        await asyncio.sleep(pause_s * random.uniform(0.5, 1.5))
+        pause_s = min(pause_s * 2, 1.0)
+
+
+@asynccontextmanager
+async def background(work: Coroutine[Any, Any, None]) -> AsyncIterator[asyncio.Task[None]]:
+    """Run a coroutine for the length of a block."""
+    task = asyncio.create_task(work)
+    try:
+        yield task
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+        if not task.cancelled():
+            task.result()
+
+
+@asynccontextmanager
+async def connect(url: str) -> AsyncIterator[Bus]:
+    """Connect, waiting a little for a server that is still starting."""
+    client = Client()
+    await _dial(client, url)
+    bus = Bus(client)
+    try:
+        async with bus.listen(f"{bus._inbox}.*", bus._receive_reply):
+            yield bus
+    finally:
+        await bus.flush()
+        with suppress(nats.errors.Error, OSError):
+            await client.close()
+
+
+async def _dial(client: Client, url: str) -> None:
+    cause: Exception | None = None
+    refused = asyncio.Event()
+
+    async def on_error(error: Exception) -> None:
+        nonlocal cause
+        if str(error) != str(cause):
+            log.warning("trouble with NATS", cause=str(error) or type(error).__name__)
+        cause = error
+        if "authorization" in str(error).lower():
+            refused.set()
+
+    dialling = asyncio.ensure_future(
+        client.connect(
+            [server.strip() for server in url.split(",")],
+            error_cb=on_error,
+            max_reconnect_attempts=-1,
+            reconnect_time_wait=0.25,  # type: ignore[arg-type]
+            ping_interval=2,
+            max_outstanding_pings=5,
+            name="baton",
+        )
+    )
+    refusal = asyncio.ensure_future(refused.wait())
+    try:
+        await asyncio.wait([dialling, refusal], timeout=_CONNECT_S, return_when="FIRST_COMPLETED")
+    finally:
+        dialling.cancel()
+        refusal.cancel()
+    if not client.is_connected:
+        code = Code.INVALID_CONFIG if refused.is_set() else Code.UNAVAILABLE
+        raise BatonError(code, f"cannot connect to NATS: {cause}. Check the setting nats.url")

@@ -1,0 +1,39 @@
+"""A process's place among the services: everything that a service is handed."""
+
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+
+from baton.config.settings import Settings
+from baton.core import limits
+from baton.runtime.bus import Bus, connect
+from baton.runtime.calls import Caller, Handlers, answering
+from baton.runtime.presence import Peers
+from baton.runtime.store import Store
+from baton.runtime.streams import HELD, declare_streams
+
+
+class Mesh:
+    """One connection to NATS, shared by the services of a process."""
+
+    def __init__(self, bus: Bus, settings: Settings, caller: Caller, peers: Peers) -> None:
+        self.bus = bus
+        self.settings = settings
+        self.call = caller.call
+        self.peers = peers.count
+        self.values = Store(bus, HELD, limits.VALUE_CACHE_BYTES)
+        self.vitals: list[Callable[[], bool]] = []
+        """Each says whether a loop that must never stop is still running."""
+
+    def answer(self, handlers: Handlers) -> AbstractAsyncContextManager[None]:
+        """Answer a service's calls for the length of a block."""
+        return answering(self.bus, handlers, self.settings.workers.drain_s)
+
+
+@asynccontextmanager
+async def join_mesh(url: str, settings: Settings, services: Collection[str]) -> AsyncIterator[Mesh]:
+    """Connect to NATS as a process that runs those services."""
+    async with connect(url) as bus:
+        await declare_streams(bus, settings.nats)
+        caller, peers = Caller(bus), Peers(bus, services)
+        async with caller.running(), peers.running():
+            yield Mesh(bus, settings, caller, peers)
