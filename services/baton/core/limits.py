@@ -108,8 +108,6 @@ MAX_CACHED_ANSWERS = 200_000
 MAX_CACHED_ANSWER_BYTES = 256 * KIB
 
 # Triton
-TRITON_LOOKUP_TIMEOUT_S = 5.0
-"""How long a server may take to describe a model."""
 TRITON_DEFAULT_MAX_TOKENS = 4096
 """The longest answer unless `params` has `max_tokens`. Triton has no way to ask for no limit."""
 TRITON_EMBEDDINGS_IN_FLIGHT = 128

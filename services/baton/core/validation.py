@@ -1,0 +1,219 @@
+"""Everything that can be known to be wrong with a plan before it runs, reported all at once."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from graphlib import CycleError, TopologicalSorter
+
+from pydantic import ValidationError
+
+from baton.core import limits
+from baton.core.errors import BatonError, Code
+from baton.core.jsonvalue import Json, dumps
+from baton.core.patterns import compile_pattern
+from baton.core.plan import Plan, Step
+from baton.core.problems import KeyPath, Problem, problems_of, suggest
+from baton.core.references import Reference, references_in
+from baton.core.schemas import compile_schema
+from baton.core.sources import Source, sources_of, sources_of_output
+
+_SUGGESTIONS = 20
+"""Each one compares a name with all the others, so only the first few problems get one."""
+
+_WHERE_DEFINED = {
+    "item": "in a step with each, apart from its when, each and keep",
+    "output": "in checks and keep",
+    "sample": "in a step with samples",
+    "messages": "in a dialogue's until, system and note",
+    "notes": "in a dialogue's until, system and note",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Catalogue:
+    """The names that a plan may use. None leaves that sort of name unchecked."""
+
+    models: frozenset[str] | None = None
+    tools: frozenset[str] | None = None
+
+
+class InvalidPlan(BatonError):
+    """A plan that cannot run."""
+
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = tuple(problems)
+        super().__init__(Code.INVALID_WORKFLOW, "\n".join(map(str, self.problems)))
+
+
+def check_plan(data: Json, catalogue: Catalogue, *, planned: bool = False) -> Plan:
+    """The plan that `data` describes. One that was `planned` may also use the variable `goal`."""
+    if refusal := _oversize(data):
+        raise InvalidPlan([Problem((), refusal)])
+    try:
+        plan = Plan.model_validate(data)
+    except ValidationError as error:
+        problems = problems_of(error, Plan)
+        if isinstance(data, dict) and isinstance(data.get("steps"), dict):
+            review = _Review(data["steps"].keys(), catalogue, planned)
+            problems += review.problems(_well_formed(data["steps"]), data.get("output"))
+        raise InvalidPlan(problems) from None
+    if problems := _Review(plan.steps.keys(), catalogue, planned).problems(plan.steps, plan.output):
+        raise InvalidPlan(problems)
+    return plan
+
+
+def _oversize(data: Json) -> str | None:
+    try:
+        size = len(dumps(data).encode())
+    except (TypeError, ValueError, RecursionError) as error:
+        return f"a plan holds only what JSON can: {error}"
+    if size > limits.MAX_PLAN_BYTES:
+        return f"the plan is larger than MAX_PLAN_BYTES ({limits.MAX_PLAN_BYTES:,})"
+    steps = data.get("steps") if isinstance(data, dict) else None
+    if isinstance(steps, dict) and len(steps) > limits.MAX_PLAN_STEPS:
+        return f"the plan has more steps than MAX_PLAN_STEPS ({limits.MAX_PLAN_STEPS:,})"
+    level = [data]
+    for _ in range(limits.MAX_NESTING):
+        containers = [value for value in level if isinstance(value, dict | list | tuple)]
+        level = [part for c in containers for part in (c.values() if isinstance(c, dict) else c)]
+    return f"the plan is nested deeper than MAX_NESTING ({limits.MAX_NESTING})" if level else None
+
+
+def _well_formed(steps: dict[str, Json]) -> dict[str, Step]:
+    """The steps that can still be reviewed when others are malformed."""
+    kept = {}
+    for name, step in steps.items():
+        with suppress(ValidationError):
+            kept[name] = Step.model_validate(step)
+    return kept
+
+
+class _Review:
+    """One pass over a plan's steps, collecting what is wrong."""
+
+    def __init__(self, step_names: Collection[str], catalogue: Catalogue, planned: bool) -> None:
+        self._step_names = step_names
+        self._catalogue = catalogue
+        self._extra_variables = {"goal"} if planned else set()
+        self._problems: list[Problem] = []
+
+    def problems(self, steps: dict[str, Step], output: Json) -> list[Problem]:
+        dependencies = {name: self._step(name, step) for name, step in steps.items()}
+        for source in sources_of_output(output):
+            for reference in self._references(source):
+                if reference.variable in ("steps", "trail") and reference.key is not None:
+                    self._known(source.path, "step", reference.key, self._step_names)
+        self._cycles(dependencies)
+        return list(dict.fromkeys(self._problems))
+
+    def _step(self, name: str, step: Step) -> list[str]:
+        """Review a step, and return its dependencies."""
+        at = ("steps", name)
+        for path, model in _models(at, step):
+            self._known(path, "model", model, self._catalogue.models)
+        if step.tool:
+            self._known((*at, "tool"), "tool", step.tool, self._catalogue.tools)
+        for path, glob in _tool_globs(at, step):
+            self._tool_glob(path, glob)
+        self._compiles((*at, "schema"), compile_schema, step.output_schema)
+        self._compiles((*at, "extract"), compile_pattern, step.extract)
+        for index, check in enumerate(step.checks):
+            self._compiles((*at, "checks", index, "regex"), compile_pattern, check.regex)
+
+        wanted: list[tuple[KeyPath, str]] = [((*at, "needs"), other) for other in step.needs]
+        for source in sources_of(name, step):
+            wanted += [(source.path, other) for other in self._steps_named(source, name, step)]
+        for path, other in wanted:
+            self._known(path, "step", other, self._step_names)
+            if other == name:
+                self._report(path, "a step cannot depend on itself; its checks see it as `output`")
+        return [other for _, other in wanted if other != name]
+
+    def _steps_named(self, source: Source, name: str, step: Step) -> Iterator[str]:
+        for variable, key, _ in self._references(source):
+            if variable not in ("steps", "trail"):
+                continue
+            if key is None and not step.needs:
+                advice = f'write {variable}["NAME"], or list the steps under needs'
+                self._report(source.path, f"cannot tell which steps this reads; {advice}")
+            elif key is not None and not (
+                variable == "trail" and key == name and source.sees_own_attempt
+            ):
+                yield key
+
+    def _references(self, source: Source) -> list[Reference]:
+        try:
+            references = sorted(references_in(source.text, source.language), key=str)
+        except BatonError as error:
+            lead = "" if source.language == "python" else f"invalid {source.language}: "
+            self._report(source.path, lead + error.message)
+            return []
+        variables = source.variables | self._extra_variables
+        for variable in sorted({reference.variable for reference in references} - variables):
+            if variable in _WHERE_DEFINED:
+                hint = f"; it exists only {_WHERE_DEFINED[variable]}"
+            elif variable in self._step_names:
+                hint = f"; did you mean 'steps.{variable}'?"
+            else:
+                hint = suggest(variable, variables) or f"; did you mean 'input.{variable}'?"
+            self._report(source.path, f"unknown variable {variable!r}{hint}")
+        return references
+
+    def _known(self, path: KeyPath, what: str, name: str, known: Collection[str] | None) -> None:
+        if known is not None and name not in known:
+            self._report(path, f"unknown {what} {name!r}{self._hint(what, name, known)}")
+
+    def _tool_glob(self, path: KeyPath, glob: str) -> None:
+        tools = self._catalogue.tools
+        if not any(wildcard in glob for wildcard in "*?["):
+            self._known(path, "tool", glob, tools)
+        elif tools is not None and not any(fnmatchcase(tool, glob) for tool in tools):
+            self._report(path, f"{glob!r} matches no tool{self._hint('tool', glob, tools)}")
+
+    def _hint(self, what: str, name: str, known: Collection[str]) -> str:
+        if len(self._problems) >= _SUGGESTIONS:
+            return ""
+        names = sorted(map(str, known))
+        listing = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
+        return suggest(name, names) or (f"; the {what}s are {listing}" if names else "")
+
+    def _compiles(self, path: KeyPath, compiler: Callable[[Json], object], source: Json) -> None:
+        try:
+            if source is not None:
+                compiler(source)
+        except BatonError as error:
+            self._report(path, error.message)
+
+    def _cycles(self, dependencies: dict[str, list[str]]) -> None:
+        for _ in range(_SUGGESTIONS):
+            try:
+                return TopologicalSorter(dependencies).prepare()
+            except CycleError as error:
+                cycle = error.args[1][::-1]
+            shown = cycle if len(cycle) <= 20 else [*cycle[:10], "...", *cycle[-9:]]
+            self._report(("steps", cycle[0]), f"steps wait for each other: {' -> '.join(shown)}")
+            for name in cycle:
+                dependencies[name] = []
+        return None
+
+    def _report(self, path: KeyPath, message: str) -> None:
+        self._problems.append(Problem(path, message))
+
+
+def _models(at: KeyPath, step: Step) -> Iterator[tuple[KeyPath, str]]:
+    if step.kind == "prompt":
+        yield from (((*at, "model"), model) for model in step.model)
+    for name, speaker in step.dialogue.speakers.items() if step.dialogue else ():
+        yield (*at, "dialogue", "speakers", name, "model"), speaker.model
+    if step.selection_judge:
+        yield (*at, "select", "judge", "model"), step.selection_judge.model
+    for index, check in enumerate(step.checks):
+        if check.judge:
+            yield (*at, "checks", index, "judge", "model"), check.judge.model
+
+
+def _tool_globs(at: KeyPath, step: Step) -> Iterator[tuple[KeyPath, str]]:
+    yield from (((*at, "tools"), glob) for glob in step.tools)
+    for name, speaker in step.dialogue.speakers.items() if step.dialogue else ():
+        yield from (((*at, "dialogue", "speakers", name, "tools"), glob) for glob in speaker.tools)

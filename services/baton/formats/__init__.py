@@ -1,0 +1,1 @@
+"""The files that people write and read: workflows, input rows and results."""

@@ -1,0 +1,224 @@
+import copy
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from baton.core.errors import BatonError, Code
+from baton.core.jsonvalue import dumps
+from baton.core.references import references_in
+from baton.core.templates import escape, evaluate, holds, render, render_text
+
+VARIABLES = {
+    "input": {"text": "Hello World", "n": 3, "none": None, "tags": ["b", "a"], "evil": "{{ 7*7 }}"},
+    "steps": {
+        "invoice": {"items": [{"name": "pen", "price": 2}, {"name": "é<", "price": 5}]},
+        "skipped": None,
+    },
+}
+seeded = settings(derandomize=True, deadline=None, max_examples=300, database=None)
+
+
+def failure(template, variables=VARIABLES):
+    with pytest.raises(BatonError) as caught:
+        render(template, variables)
+    assert caught.value.code is Code.TEMPLATE_FAILED
+    return caught.value.message
+
+
+@pytest.mark.parametrize(
+    ("template", "expected"),
+    [
+        ("{{ input.n }}", 3),
+        ("{{ input.n }}\n", 3),
+        ("{{ input.none }}", None),
+        ("{{ input.tags }}", ["b", "a"]),
+        ("n={{ input.n }}\n", "n=3\n"),
+        ("{{ input.n }}{{ input.n }}", "33"),
+        ("{{ input.tags }} {{ true }}", '["b", "a"] true'),
+        ("{{ 'x' ~ input.tags }}", 'x["b", "a"]'),
+        ("{{ steps.invoice.items[0].name }}", "pen"),
+        ("{{ steps.invoice.items[-1] | tojson }}", '{"name": "é<", "price": 5}'),
+        ("{{ steps.invoice.items | map(attribute='name') }}", ["pen", "é<"]),
+        ("{{ steps.invoice.items | sum(attribute='price') }}", 7),
+        ("{{ steps.invoice.items | selectattr('price', '>', 2) | length }}", 1),
+        ("{{ steps.invoice.items | sort(attribute='price', reverse=true) | first }}", {"name": "é<", "price": 5}),
+        ("{{ steps.invoice.items[0].items() }}", [["name", "pen"], ["price", 2]]),
+        ("{{ input.tags | map('upper') | join(', ') }}", "B, A"),
+        ("{{ input.none | default('x') }}", "x"),
+        ("{{ input.nope.deeper[0] | default('x') }}", "x"),
+        ("{{ steps.skipped.field | default('x') }}", "x"),
+        ("{{ input.get('nope') }}", None),
+        ("{{ input.nope is defined }}", False),
+        ("{{ input.text.lower().split()[1:] }}", ["world"]),
+        ("{{ input.text.startswith(('a', 'He')) }}", True),
+        ("{{ '%s costs %.2f' | format('pen', 2) }}", "pen costs 2.00"),
+        ("{{ {'a': (1, 2), 3: dict(b=2 ** 3)} }}", {"a": [1, 2], "3": {"b": 8}}),
+        ("{{ range(5) | batch(2) }}", [[0, 1], [2, 3], [4]]),
+        ("{{ '4.7' | int }}{{ 'x' | int(0) }}", "40"),
+        ("a{{ 'b' if input.n > 5 }}", "a"),
+        ("{% for t in input.tags %}{{ loop.index }}{{ t }}{% endfor %}", "1b2a"),
+        ("{% set s = namespace(n=0) %}{% for t in 'ab' %}{% set s.n = s.n + 1 %}{% endfor %}{{ s.n }}", "2"),
+        ("{% set x | upper %}a{{ input.n }}{% endset %}{{ x }}", "A3"),
+        ({"a": ["{{ input.n }}", 1, None], "{{ key }}": "x"}, {"a": [3, 1, None], "{{ key }}": "x"}),
+    ],
+)  # fmt: skip
+def test_templates_render(template, expected):
+    assert dumps(render(template, VARIABLES)) == dumps(expected)
+
+
+def test_text_is_text_even_when_it_is_one_whole_expression():
+    assert render_text("{{ input.tags }}", VARIABLES) == '["b", "a"]'
+
+
+def test_expressions_may_be_wrapped_in_braces():
+    assert evaluate("{{ input.n + 1 }}", VARIABLES) == evaluate("input.n + 1", VARIABLES) == 4
+    assert holds("'hello' in input.text | lower", VARIABLES)
+    assert not holds("steps.skipped", VARIABLES)
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{{ input.txet }}",
+        "say {{ input.txet }}",
+        "{{ [input.txet] }}",
+        "{{ input.txet | upper }}",
+        "{{ input.txet | length }}",
+        "{{ input.txet == 'x' }}",
+        "{{ input.txet is none }}",
+        "{% if input.txet %}{% endif %}",
+        "{% for x in input.txet %}{% endfor %}",
+    ],
+)
+def test_a_missing_field_is_named_with_those_that_exist(template):
+    assert failure(template) == (
+        "input.txet is missing: input has text, n, none, tags, evil; did you mean 'text'?"
+    )
+
+
+@pytest.mark.parametrize(
+    "template", ["a {{ input.none }}", "{{ input.none | upper }}", "{{ 'a' ~ input.none }}"]
+)
+def test_null_in_text_is_an_error(template):
+    assert failure(template).startswith("input.none is null")
+
+
+def test_text_that_is_not_a_number_does_not_become_zero():
+    assert failure("{{ input.text | int }}") == "'Hello World' is not a number"
+
+
+def test_data_is_never_evaluated():
+    assert render(["{{ input.evil }}", "a{{ input.evil }}"], VARIABLES) == [
+        "{{ 7*7 }}",
+        "a{{ 7*7 }}",
+    ]
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{{ input.tags.append(1) }}",
+        "{{ input.pop('n') }}",
+        "{% set input.n = 1 %}",
+        "{{ input.items }}",
+        "{{ input.text.__class__ }}",
+        "{{ input | attr('__class__') }}",
+        "{{ input.tags | map(attribute='__class__') }}",
+        "{{ '{0.__class__}'.format(1) }}",
+        "{% for t in input.tags %}{{ loop._iterable }}{{ loop }}{% endfor %}",
+        "{% include 'other' %}",
+        "{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}",
+        "{{ self }}",
+    ],
+)
+def test_templates_reach_only_data_and_change_none(template):
+    variables = copy.deepcopy(VARIABLES)
+    failure(template, variables)
+    assert variables == VARIABLES
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{{ 'x' * 10**10 }}",
+        "{{ [1] * 10**9 }}",
+        "{{ 9 ** (9 ** 9) }}",
+        "{{ range(10**10) }}",
+        "{{ '%9999999999d' % 1 }}",
+        "{{ '%9999999999d' is odd }}",
+        "{{ 'a\nb' | indent(10**10) }}",
+        "{{ ('x' * 10**5) | replace('x', 'y' * 10**5) }}",
+        "{{ range(10**4) | join('y' * 10**6) }}",
+        "{{ 1 | round(10**9, 'ceil') }}",
+        "{% set r = range(10**5) %}{% for a in r %}{% for b in r %}{% endfor %}{% endfor %}",
+        "{% set s = 'x' * 10**6 %}{% for a in range(10**4) %}{{ 'y' in s }}{% endfor %}",
+        "{% set s = 'x' * 10**5 %}" + "{% set s = s ~ s %}" * 40,
+        "{% set s = ['x' * 10**5] %}" + "{% set s = [s, s] %}" * 40 + "{{ s }}",
+        "{% set n = 3 %}" + "{% set n = n * n %}" * 40,
+        "{{ " + "[" * 500 + "]" * 500 + " }}",
+        "{{ 1 }}" * 10_000,
+    ],
+    ids=lambda template: template[:50],
+)
+def test_runaway_templates_are_refused_by_a_named_limit(template):
+    assert "MAX_" in failure(template)
+
+
+def test_twenty_megabytes_pass_through():
+    big = {"input": {"text": "x" * 20_000_000}}
+    assert render("{{ input }}", big) is big["input"]
+    assert len(render_text("Read: {{ input.text | trim | upper }}", big)) == 20_000_006
+    assert len(render_text("{{ input }}", big)) == 20_000_012
+
+
+@pytest.mark.parametrize(
+    ("source", "language", "expected"),
+    [
+        ("{{ input.a }} {{ steps['b'].c }}", "template", {"input.a!", "steps.b!"}),
+        ("{{ input.a | default(1) }}{{ input.get('b') }}", "template", {"input.a", "input.b"}),
+        ("{% if input.a %}{{ input.b }}{% endif %}", "template", {"input.a!", "input.b"}),
+        ("{% for item in input.a %}{{ item.x }}{% endfor %}{{ item.y }}", "template", {"input.a!", "item.y!"}),
+        ("{% set steps = steps.a %}{{ steps.b }}", "template", {"steps.a!"}),
+        ("steps.items() or steps[input.k]", "expression", {"steps.None!", "steps.None", "input.k"}),
+        ("output = steps['a'] + steps.get('b', input['c'])", "python", {"steps.a!", "steps.b", "input.c"}),
+        ("def f():\n  steps = 0\n  return steps + 1", "python", set()),
+        ("output = list(steps)", "python", {"steps.None"}),
+    ],
+)  # fmt: skip
+def test_references_are_found_and_marked_when_required(source, language, expected):
+    found = references_in(source, language)
+    assert {f"{variable}.{key}{'!' * required}" for variable, key, required in found} == expected
+
+
+@seeded
+@given(st.text() | st.text("{}%#\r\n'\"\\ raw"))
+def test_escaped_text_renders_as_itself(text):
+    assert render_text(escape(text), {}) == render(escape(text), {}) == text
+
+
+_ATOMS = ["input", "input.text", "input.tags", "input.none", "input.nope", "steps.invoice.items"]
+_FORMS = [
+    *(f"({{}} {sign} {{}})" for sign in ("+", "*", "/", "%", "**", "~", "in", "<", "and", ",")),
+    *(f"({{}} | {name}({{}}))" for name in ("join", "map", "batch", "round", "default", "format")),
+    *(f"({{}} | {name}({{}}))" for name in ("groupby", "tojson", "truncate", "select", "sum")),
+    *("({})[{}]", "({})[{}:]", "{{{}: {}}}", "({}).get({})", "({}).split({})", "range({}, {})"),
+]
+expressions = st.recursive(
+    st.sampled_from([*_ATOMS, "0", "-1", "2.5", "'a'", "'name'", "[]"]),
+    lambda inner: st.builds(str.format, st.sampled_from(_FORMS), inner, inner),
+    max_leaves=5,
+)
+fragments = st.lists(
+    st.sampled_from([*_ATOMS, *"()[]{}|.,:'*1", "{{", "}}", "{%", "%}", "if", "for", "in", "set"])
+).map(" ".join)
+
+
+@seeded
+@given(expressions.map("{{{{ {} }}}}".format) | fragments)
+def test_any_template_gives_json_or_a_baton_error(template):
+    try:
+        references_in(template, "template")
+        dumps(render(template, VARIABLES))
+    except BatonError:
+        pass
