@@ -1,0 +1,86 @@
+"""Every configured model, behind one `generate`."""
+
+import asyncio
+import zlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from baton.config.models import DEFAULT_MODEL, ModelSettings
+from baton.core.errors import BatonError, Code
+from baton.core.jsonvalue import loads
+from baton.inference import metrics
+from baton.inference.admission import Caller
+from baton.inference.backend import Prompt
+from baton.inference.cache import ResponseCache, cache_key
+from baton.inference.endpoint import Endpoint
+from baton.inference.local.backend import SLOTS, LocalBackend
+from baton.inference.model import Model
+from baton.inference.openai.backend import OpenAIBackend
+from baton.mesh.v1.inference_pb2 import GenerateRequest, GenerateResponse
+
+
+class Catalog:
+    """Creating one connects to nothing and loads nothing."""
+
+    def __init__(
+        self,
+        models: Mapping[str, ModelSettings],
+        data_dir: Path,
+        replicas: Callable[[], int] = lambda: 1,
+    ) -> None:
+        """`replicas` counts the live inference services, among which limits are shared out."""
+        self._cache = ResponseCache(data_dir / "response-cache.sqlite")
+        self._models = {name: _open_model(name, each, replicas) for name, each in models.items()}
+
+    async def generate(self, request: GenerateRequest, caller: Caller) -> GenerateResponse:
+        name = request.model or DEFAULT_MODEL
+        if (model := self._models.get(name)) is None:
+            known = ", ".join(sorted(self._models))
+            raise BatonError(
+                Code.INVALID_CONFIG,
+                f"no model is named {name!r}. Add it to `models`, or use {known}",
+            )
+        prompt = _read_prompt(request, model.settings)
+        if not model.settings.cache:
+            return await model.generate(prompt, caller)
+        key = cache_key(caller.tenant, model.settings, request)
+        response = await self._cache.get_or_generate(key, lambda: model.generate(prompt, caller))
+        if not response.usage.model_calls:
+            metrics.CALLS.labels(name, "cached").inc()
+        return response
+
+    async def close(self) -> None:
+        await asyncio.gather(self._cache.close(), *(each.close() for each in self._models.values()))
+
+
+def _open_model(name: str, settings: ModelSettings, replicas: Callable[[], int]) -> Model:
+    cap = settings.max_concurrency
+    match settings.backend:
+        case "local":
+            # Each replica runs its own copy, and so has nothing to share.
+            endpoint = Endpoint(LocalBackend(settings), "local", cap or SLOTS)
+            return Model(name, settings, [endpoint], lambda: 1)
+        case "openai":
+            endpoints = [
+                Endpoint(OpenAIBackend.from_settings(settings, url), url, cap)
+                for url in settings.urls
+            ]
+        case "triton":
+            from baton.inference.triton.backend import TritonBackend
+
+            endpoints = [Endpoint(TritonBackend(settings, url), url, cap) for url in settings.urls]
+    return Model(name, settings, endpoints, replicas)
+
+
+def _read_prompt(request: GenerateRequest, settings: ModelSettings) -> Prompt:
+    params = settings.params | (loads(request.params_json) if request.params_json else {})
+    if request.variant and isinstance(seed := params.get("seed"), int):
+        # One seed for every sample and attempt would give them all the same answer.
+        params["seed"] = (seed + zlib.crc32(request.variant.encode())) % 2**31
+    return Prompt(
+        messages=list(request.messages),
+        tools=list(request.tools),
+        must_call_tool=request.must_call_tool,
+        schema=loads(request.schema_json) if request.schema_json else None,
+        params=params,
+    )

@@ -1,0 +1,182 @@
+"""One configured model: gets each prompt admitted, answered and counted, through any setbacks."""
+
+import asyncio
+import math
+from collections.abc import Callable, Sequence
+
+import structlog
+
+from baton.config.models import ModelSettings
+from baton.core import limits
+from baton.core.errors import BatonError, Code
+from baton.inference import metrics
+from baton.inference.admission import Admission, Caller
+from baton.inference.answers import read_answer
+from baton.inference.backend import Completion, Misconfigured, Overloaded, Prompt, Setback
+from baton.inference.endpoint import Endpoint, backoff_s
+from baton.mesh.v1.inference_pb2 import GenerateResponse
+from baton.v1.chat_pb2 import Usage
+
+log = structlog.get_logger()
+
+_CHARS_PER_TOKEN = 4
+# Roughly how many tokens a server reads in the time that it takes to write one.
+_READ_PER_WRITTEN = 50
+_FIRST_GUESS_OUTPUT_TOKENS = 256.0
+
+
+class Model:
+    """A key of `models`, with its endpoints and the calls that wait for them."""
+
+    def __init__(
+        self,
+        name: str,
+        settings: ModelSettings,
+        endpoints: Sequence[Endpoint],
+        replicas: Callable[[], int],
+    ) -> None:
+        self.name = name
+        self.settings = settings
+        self._endpoints = endpoints
+        self._replicas = replicas
+        self._admission = Admission(endpoints, settings, replicas)
+        self._usual_output_tokens = _FIRST_GUESS_OUTPUT_TOKENS
+        self._warned_of_missing_usage = False
+        metrics.WAITING.labels(name).set_function(lambda: self._admission.waiting)
+        for endpoint in endpoints:
+            self._export(endpoint)
+
+    async def generate(self, prompt: Prompt, caller: Caller) -> GenerateResponse:
+        """The model's answer, however long throttling and outages delay it, within the limits."""
+        try:
+            completion = await self._persist(prompt, caller)
+        except BatonError as error:
+            metrics.CALLS.labels(self.name, "failed").inc()
+            raise BatonError(error.code, f"model {self.name!r}: {error.message}") from None
+        message, flaw = read_answer(prompt, completion)
+        metrics.CALLS.labels(self.name, "flawed" if flaw else "answered").inc()
+        return GenerateResponse(message=message, usage=self._charge(completion), flaw=flaw)
+
+    async def close(self) -> None:
+        await asyncio.gather(*(endpoint.backend.close() for endpoint in self._endpoints))
+
+    async def _persist(self, prompt: Prompt, caller: Caller) -> Completion:
+        clock = asyncio.get_running_loop().time
+        first_setback_at = last_setback_at = math.inf
+        strikes = 0
+        while True:
+            expected_tokens = _guess_input_tokens(prompt) + self._usual_output_tokens
+            endpoint = await self._admission.acquire(caller, expected_tokens)
+            if endpoint is None:
+                if error := self._explain_hopeless():
+                    raise error
+                continue
+            try:
+                return await self._attempt(endpoint, prompt, expected_tokens)
+            except Misconfigured:
+                continue  # Another endpoint may be right. If none is, admission says so.
+            except Setback as setback:
+                # A server that answers others and keeps failing on this prompt always will.
+                if endpoint.answered_at > last_setback_at and not isinstance(setback, Overloaded):
+                    strikes += 1
+                last_setback_at = clock()
+                first_setback_at = min(first_setback_at, last_setback_at)
+                failing_for_s = last_setback_at - first_setback_at
+                _check_patience(setback, failing_for_s, strikes)
+            # Pausing outside the queue lets other calls show whether the endpoint is well.
+            await asyncio.sleep(backoff_s(failing_for_s))
+
+    async def _attempt(
+        self, endpoint: Endpoint, prompt: Prompt, expected_tokens: float
+    ) -> Completion:
+        """Ask once, tell the endpoint how that went, and give its place back."""
+        clock = asyncio.get_running_loop().time
+        started_at, used_tokens = clock(), 0.0
+        try:
+            async with asyncio.timeout(limits.MAX_MODEL_CALL_S):
+                completion = await endpoint.backend.generate(prompt)
+        except Setback as setback:
+            metrics.SETBACKS.labels(self.name, endpoint.address).inc()
+            endpoint.note_setback(setback, clock())
+            raise
+        except Misconfigured as problem:
+            endpoint.note_misconfigured(problem, clock())
+            raise
+        except TimeoutError:
+            reason = f"no answer in {limits.MAX_MODEL_CALL_S:.0f} s (MAX_MODEL_CALL_S)"
+            raise BatonError(Code.TIMEOUT, reason) from None
+        except asyncio.CancelledError:
+            used_tokens = expected_tokens
+            raise
+        else:
+            endpoint.note_answer(clock())
+            used_tokens = self._learn(endpoint, prompt, completion, clock() - started_at)
+            return completion
+        finally:
+            self._admission.release(endpoint, used_tokens - expected_tokens)
+
+    def _learn(
+        self, endpoint: Endpoint, prompt: Prompt, completion: Completion, seconds: float
+    ) -> float:
+        """Feed an answer's size and speed to admission. Returns its tokens, guessed if need be."""
+        read = completion.input_tokens or _guess_input_tokens(prompt)
+        written = completion.output_tokens or len(completion.text) / _CHARS_PER_TOKEN
+        self._usual_output_tokens += (written - self._usual_output_tokens) / 10
+        work = max(written + read / _READ_PER_WRITTEN, 1)
+        now = asyncio.get_running_loop().time()
+        endpoint.limit.completed(now, seconds, work, endpoint.running, self._replicas())
+        metrics.CALL_SECONDS.labels(self.name).observe(seconds)
+        return read + written
+
+    def _charge(self, completion: Completion) -> Usage:
+        if completion.output_tokens is None and not self._warned_of_missing_usage:
+            self._warned_of_missing_usage = True
+            log.warning("the server reports no token counts, so they count as 0", model=self.name)
+        read, written = completion.input_tokens or 0, completion.output_tokens or 0
+        prices = self.settings.price_per_million_tokens
+        cost = (read * prices.input + written * prices.output) / 1e6
+        metrics.TOKENS.labels(self.name, "input").inc(read)
+        metrics.TOKENS.labels(self.name, "output").inc(written)
+        metrics.COST.labels(self.name).inc(cost)
+        return Usage(model_calls=1, input_tokens=read, output_tokens=written, cost=cost)
+
+    def _explain_hopeless(self) -> BatonError | None:
+        """None if a call that was still in flight has succeeded in the meantime."""
+        endpoint = self._endpoints[0]
+        match endpoint.hopeless:
+            case Misconfigured() as problem:
+                where = f"{endpoint.address}: " if self.settings.urls else ""
+                advice = f"Check models.{self.name}.{problem.setting}"
+                return BatonError(Code.INVALID_CONFIG, f"{where}{problem}. {advice}")
+            case Setback() as setback:
+                return _outage_too_long(setback)
+        return None
+
+    def _export(self, endpoint: Endpoint) -> None:
+        labels = (self.name, endpoint.address)
+        metrics.RUNNING.labels(*labels).set_function(lambda: endpoint.running)
+        metrics.LIMIT.labels(*labels).set_function(lambda: endpoint.capacity(self._replicas()))
+        metrics.HEALTHY.labels(*labels).set_function(lambda: endpoint.healthy)
+
+
+def _guess_input_tokens(prompt: Prompt) -> float:
+    characters = sum(len(message.content) for message in prompt.messages)
+    return (characters + sum(tool.ByteSize() for tool in prompt.tools)) / _CHARS_PER_TOKEN
+
+
+def _check_patience(setback: Setback, failing_for_s: float, strikes: int) -> None:
+    if failing_for_s >= limits.MAX_MODEL_OUTAGE_S:
+        raise _outage_too_long(setback)
+    if strikes >= limits.MAX_PROMPT_FAILURES:
+        raise BatonError(
+            Code.MODEL_REFUSED,
+            f"the server failed on this prompt {strikes} times while it answered others "
+            f"(MAX_PROMPT_FAILURES): {setback}",
+        )
+
+
+def _outage_too_long(setback: Setback) -> BatonError:
+    return BatonError(
+        Code.UNAVAILABLE,
+        f"failing for over {limits.MAX_MODEL_OUTAGE_S:.0f} s (MAX_MODEL_OUTAGE_S): {setback}",
+    )

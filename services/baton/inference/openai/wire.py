@@ -1,0 +1,134 @@
+"""The chat completions protocol: a prompt as a request body, a response body as a completion."""
+
+import hashlib
+import json
+import re
+from collections.abc import Collection
+
+from baton.core.errors import BatonError, Code
+from baton.core.jsonvalue import Json, as_text, dumps, loads
+from baton.inference import quirks
+from baton.inference.backend import Completion, Outage, Prompt
+from baton.inference.prompted import describe_schema, describe_tools, parameters_of
+from baton.inference.quirks import Refusal
+from baton.mesh.v1.inference_pb2 import ToolOffer
+from baton.v1.chat_pb2 import Message, ToolCall
+
+# These would change the shape of the response, or pay for answers that nobody reads.
+_IGNORED_PARAMS = ("stream", "stream_options", "n")
+_LEGAL_TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+
+
+def write_request(model: str, prompt: Prompt, refused: Collection[Refusal]) -> dict[str, Json]:
+    """The request body, doing without the features that this server has refused."""
+    # Constraining the output to a schema would leave the model no way to call a tool.
+    if prompt.schema is not None and (prompt.tools or Refusal.NO_SCHEMA in refused):
+        prompt = describe_schema(prompt)
+    if Refusal.NO_TOOLS in refused:
+        prompt = describe_tools(prompt)
+    body = {key: value for key, value in prompt.params.items() if key not in _IGNORED_PARAMS}
+    body |= {"model": model, "messages": [_write_message(sent) for sent in prompt.messages]}
+    if prompt.tools:
+        body["tools"] = [_write_tool(tool) for tool in prompt.tools]
+        if prompt.must_call_tool and Refusal.NO_REQUIRED_TOOL not in refused:
+            body["tool_choice"] = "required"
+    if prompt.schema is not None:
+        named = {"name": "answer", "schema": prompt.schema}
+        body["response_format"] = {"type": "json_schema", "json_schema": named}
+    if Refusal.NO_MAX_TOKENS in refused and "max_tokens" in body:
+        body["max_completion_tokens"] = body.pop("max_tokens")
+    return body
+
+
+def read_response(prompt: Prompt, body: Json) -> Completion:
+    """Raises LookupError, TypeError or AttributeError if the body is no chat completion."""
+    choice = body["choices"][0]
+    message, finish_reason = choice["message"], choice.get("finish_reason")
+    if finish_reason in quirks.ABORTED_REASONS:
+        raise Outage("the server abandoned the answer")
+    if message.get("refusal") or finish_reason in quirks.FILTERED_REASONS:
+        reason = _text(message.get("refusal")) or "its content filter stopped the answer"
+        raise BatonError(Code.MODEL_REFUSED, f"the model refused: {reason}")
+    names = {_wire_name(tool.name): tool.name for tool in prompt.tools}
+    usage = body.get("usage") or {}
+    return Completion(
+        text=_text(message.get("content")),
+        reasoning=_text(next(filter(None, map(message.get, quirks.REASONING_FIELDS)), "")).strip(),
+        tool_calls=[_read_call(call, names) for call in message.get("tool_calls") or ()],
+        cut_off=finish_reason in quirks.CUT_OFF_REASONS,
+        input_tokens=_count(usage.get("prompt_tokens")),
+        output_tokens=_count(usage.get("completion_tokens")),
+    )
+
+
+def read_error(body: str) -> str:
+    """The sentence in an error response, wherever this server puts it."""
+    try:
+        error = json.loads(body)
+    except ValueError:
+        return body
+    for key in ("error", "detail", "message"):
+        if isinstance(error, dict) and error.get(key):
+            error = error[key]
+    return _text(as_text(error))
+
+
+def _wire_name(name: str) -> str:
+    """Hosted APIs refuse dots in a tool's name, and long names."""
+    plain = name.replace(".", "__")
+    if "__" not in name and _LEGAL_TOOL_NAME.fullmatch(plain):
+        return plain
+    digest = hashlib.sha256(name.encode()).hexdigest()[:8]
+    return f"{re.sub(r'[^a-zA-Z0-9_-]', '_', plain)[:55]}_{digest}"
+
+
+def _write_tool(tool: ToolOffer) -> Json:
+    function = {
+        "name": _wire_name(tool.name),
+        "description": tool.description,
+        "parameters": parameters_of(tool),
+    }
+    return {"type": "function", "function": function}
+
+
+def _write_message(message: Message) -> Json:
+    written: Json = {"role": message.role, "content": message.content}
+    if message.images:
+        images = [{"type": "image_url", "image_url": {"url": url}} for url in message.images]
+        written["content"] = [{"type": "text", "text": message.content}, *images]
+    if message.tool_calls:
+        written["tool_calls"] = [_write_call(call) for call in message.tool_calls]
+    if message.tool_call_id:
+        written["tool_call_id"] = message.tool_call_id
+    return written
+
+
+def _write_call(call: ToolCall) -> Json:
+    try:
+        well_formed = isinstance(loads(call.arguments_json), dict)
+    except ValueError:
+        well_formed = False
+    # Servers parse earlier calls for the chat template, and refuse the request if they cannot.
+    arguments = call.arguments_json if well_formed else dumps({"malformed": call.arguments_json})
+    function = {"name": _wire_name(call.name), "arguments": arguments}
+    return {"id": call.id, "type": "function", "function": function}
+
+
+def _read_call(call: Json, names: dict[str, str]) -> ToolCall:
+    name = _text(call["function"].get("name"))
+    return ToolCall(
+        id=_text(call.get("id")),
+        name=names.get(name, name),
+        arguments_json=_text(as_text(call["function"].get("arguments"))),
+    )
+
+
+def _text(content: Json) -> str:
+    """Content may be null or a list of parts, and may hold half of a surrogate pair."""
+    if isinstance(content, list):
+        return "".join(_text(part.get("text")) for part in content)
+    return "" if content is None else as_text(content).encode(errors="replace").decode()
+
+
+def _count(tokens: Json) -> int | None:
+    return int(tokens) if isinstance(tokens, int | float) and 0 <= tokens < 2**32 else None

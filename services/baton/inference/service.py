@@ -1,0 +1,38 @@
+"""The inference service: answers calls for a model's next message, and for embeddings."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from baton.inference.admission import Caller
+from baton.inference.catalog import Catalog
+from baton.inference.embedding import open_embedder
+from baton.mesh.v1.call_pb2 import Origin
+from baton.mesh.v1.inference_pb2 import (
+    EmbedRequest,
+    EmbedResponse,
+    GenerateRequest,
+    GenerateResponse,
+)
+from baton.runtime.mesh import Mesh
+from baton.runtime.methods import EMBED, GENERATE
+
+
+@asynccontextmanager
+async def serve(mesh: Mesh) -> AsyncIterator[None]:
+    """Answer calls while the context is open. A model is loaded when it is first asked for."""
+    settings = mesh.settings
+    catalog = Catalog(settings.models, settings.data_dir, lambda: max(mesh.peers("inference"), 1))
+    embedder = open_embedder(settings.embedding)
+
+    async def generate(request: GenerateRequest, origin: Origin) -> GenerateResponse:
+        caller = Caller(origin.tenant, origin.task_key, origin.batch, origin.submitted_at)
+        return await catalog.generate(request, caller)
+
+    async def embed(request: EmbedRequest, origin: Origin) -> EmbedResponse:
+        return EmbedResponse(model=embedder.name, vectors=await embedder.embed(list(request.texts)))
+
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(catalog.close)
+        stack.push_async_callback(embedder.close)
+        await stack.enter_async_context(mesh.answer({GENERATE: generate, EMBED: embed}))
+        yield

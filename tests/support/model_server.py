@@ -1,0 +1,159 @@
+"""A scripted OpenAI-compatible server on loopback.
+
+    async with scripted_model(lambda body: "Hello") as server:
+        settings = ModelSettings(backend="openai", url=server.url, model="scripted")
+
+The script, sync or async, is given each request's JSON body. It returns the content as a string,
+a `Reply`, a `Fault`, or `DROP`. A token is a word, and the server totals what it reported.
+"""
+
+import asyncio
+import inspect
+import json
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+
+@dataclass
+class Reply:
+    content: str | None = None
+    tool_calls: list = field(default_factory=list)
+    """(name, arguments) pairs. Arguments given as a string are sent as they are."""
+    reasoning: str | None = None
+    finish_reason: str | None = None
+    output_tokens: int | None = None
+    report_usage: bool = True
+
+
+@dataclass
+class Fault:
+    status: int
+    message: str = "scripted fault"
+    headers: dict = field(default_factory=dict)
+    body: str | None = None
+    """Sent in place of the usual JSON error."""
+
+
+DROP = object()
+"""Closes the connection without an answer."""
+
+
+def text_of(message):
+    content = message.get("content") or ""
+    if isinstance(content, str):
+        return content
+    return "".join(part.get("text", "") for part in content)
+
+
+def last_text(body):
+    """The text of a request's last message."""
+    return text_of(body["messages"][-1])
+
+
+class ModelServer:
+    def __init__(self, script, api_key):
+        self.script = script
+        self.port = 0
+        self.requests = []
+        self.running = 0
+        self.most_running = 0
+        self.cancelled = 0
+        self.answered = 0
+        self.input_tokens = 0
+        self.output_tokens = 0
+        self._api_key = api_key
+        self._runner = None
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}/v1"
+
+    async def start(self):
+        """Listen, on the same port as before if it was stopped."""
+        app = web.Application(client_max_size=2**28)
+        app.router.add_post("/v1/chat/completions", self._handle)
+        self._runner = web.AppRunner(
+            app, handler_cancellation=True, access_log=None, shutdown_timeout=0.01
+        )
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=4096).start()
+        self.port = self._runner.addresses[0][1]
+
+    async def stop(self):
+        """Drop every connection and refuse new ones."""
+        runner, self._runner = self._runner, None
+        if runner:
+            await runner.cleanup()
+
+    async def _handle(self, request):
+        body = await request.json()
+        self.requests.append(body)
+        offered = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        if self._api_key and offered != self._api_key:
+            return _refuse(Fault(401, f"Incorrect API key provided: {offered}"))
+        outcome = await self._run_script(body)
+        if outcome is DROP:
+            request.transport.abort()
+            return web.Response()
+        if isinstance(outcome, Fault):
+            return _refuse(outcome)
+        return self._answer(body, outcome if isinstance(outcome, Reply) else Reply(outcome))
+
+    async def _run_script(self, body):
+        self.running += 1
+        self.most_running = max(self.most_running, self.running)
+        try:
+            outcome = self.script(body)
+            return await outcome if inspect.isawaitable(outcome) else outcome
+        except asyncio.CancelledError:
+            self.cancelled += 1
+            raise
+        except Exception as error:  # noqa: BLE001
+            # A 500 would be waited out, so a broken script would hang its test instead of failing.
+            return Fault(400, f"the test's script raised {error!r}")
+        finally:
+            self.running -= 1
+
+    def _answer(self, body, reply):
+        self.answered += 1
+        message = {"role": "assistant", "content": reply.content}
+        if reply.reasoning is not None:
+            message["reasoning_content"] = reply.reasoning
+        if reply.tool_calls:
+            message["tool_calls"] = [
+                _tool_call(f"call_{len(body['messages'])}_{index}", name, arguments)
+                for index, (name, arguments) in enumerate(reply.tool_calls)
+            ]
+        finish_reason = reply.finish_reason or ("tool_calls" if reply.tool_calls else "stop")
+        answer = {"choices": [{"index": 0, "message": message, "finish_reason": finish_reason}]}
+        if reply.report_usage:
+            read = sum(len(text_of(sent).split()) for sent in body["messages"])
+            written = reply.output_tokens
+            if written is None:
+                written = len((reply.content or "").split()) + len(reply.tool_calls)
+            answer["usage"] = {"prompt_tokens": read, "completion_tokens": written}
+            self.input_tokens += read
+            self.output_tokens += written
+        return web.json_response(answer)
+
+
+def _tool_call(call_id, name, arguments):
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": text}}
+
+
+def _refuse(fault):
+    text = json.dumps({"error": {"message": fault.message}}) if fault.body is None else fault.body
+    return web.Response(status=fault.status, headers=fault.headers, text=text)
+
+
+@asynccontextmanager
+async def scripted_model(script, *, api_key=None):
+    server = ModelServer(script, api_key)
+    await server.start()
+    try:
+        yield server
+    finally:
+        await server.stop()
