@@ -99,6 +99,8 @@ def test_every_unknown_key_is_reported_with_its_line_and_a_suggestion():
         ("log: {format: xml}", "'text' or 'json'"),
         ("database: {url: 'mysql://host/baton'}", "postgresql://"),
         ("config_dir: /etc", "config_dir: is always"),
+        ("policy: [{decision: ask, tol: x}]", "policy[0].tol: unknown key; did you mean"),
+        ("tools: {python: [shop.py]}", "tools.python[0]: must be a module"),
     ],
 )
 def test_a_bad_value_is_refused_with_its_line_and_cause(text, cause):
