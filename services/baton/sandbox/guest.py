@@ -131,7 +131,9 @@ def _run(code: str, variables: dict[str, object]) -> tuple[dict[str, str | None]
     if "output" not in names:
         return report, b""
     try:
-        text = json.dumps(names["output"], ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+        text = json.dumps(
+            names["output"], ensure_ascii=False, allow_nan=False, separators=(",", ":")
+        )
         return report, text.encode()
     except (TypeError, ValueError, RecursionError) as error:
         if "output" in variables:  # A check was given it, and may reuse the name as it likes.
@@ -153,7 +155,7 @@ def _main() -> None:
     report, output = _run(request["code"], request["variables"])
     if not printed.closed:
         printed.flush()
-    with open(request["report_fd"], "wb") as file:
+    with os.fdopen(request["report_fd"], "wb") as file:
         file.write(json.dumps(report).encode() + b"\n" + output)
     os._exit(0)  # Threads and exit handlers that the code left behind get no turn.
 

@@ -1,0 +1,118 @@
+"""Where tools come from, which executors serve them, and the rules that every call must pass."""
+
+import re
+from collections.abc import Collection
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, StringConstraints, field_validator, model_validator
+
+from baton.config.section import Section
+from baton.core import limits, template_syntax
+from baton.core.durations import Seconds
+from baton.core.errors import BatonError
+
+DEFAULT_POOL = "default"
+
+
+def _check_name(name: str) -> str:
+    # A pool's name is part of a NATS subject, and a server's is part of its tools' names.
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
+        raise ValueError("a name is up to 64 letters, digits, - and _")
+    return name
+
+
+def _check_module(name: str) -> str:
+    if name.endswith(".py") or not all(part.isidentifier() for part in name.split(".")):
+        raise ValueError("must be a module's name as `import` takes it: shop, not shop.py")
+    return name
+
+
+_Name = Annotated[str, AfterValidator(_check_name)]
+_Text = Annotated[str, StringConstraints(min_length=1)]
+
+
+class McpServer(Section):
+    """One MCP server. In `env` and `headers`, ${NAME} is that environment variable, a secret."""
+
+    command: list[_Text] = Field(default_factory=list)
+    """A program and its arguments, started in the configuration's folder."""
+    env: dict[str, str] = Field(default_factory=dict, repr=False)
+    url: str | None = Field(default=None, repr=False)
+    """A streamable HTTP endpoint."""
+    headers: dict[str, str] = Field(default_factory=dict, repr=False)
+    timeout: Seconds = limits.TOOL_TIMEOUT_S
+    read_only: list[_Text] = Field(default_factory=list)
+    """Globs of the server's own names for the tools that have no side effects."""
+    idempotent: list[_Text] = Field(default_factory=list)
+    """Globs of the server's own names for the tools that are safe to call twice."""
+    trust_annotations: bool = False
+    """Whether to believe the server when it says either of those things."""
+
+    @model_validator(mode="after")
+    def _check_transport(self) -> Self:
+        if bool(self.command) == (self.url is not None):
+            raise ValueError("give exactly one of `command` and `url`")
+        if self.url is not None and not re.match(r"https?://[^/\s]", self.url):
+            raise ValueError("`url` must look like https://HOST/mcp")
+        if self.headers if self.command else self.env:
+            raise ValueError("`env` goes with `command`, and `headers` with `url`")
+        return self
+
+
+class ToolSettings(Section):
+    """The catalogue."""
+
+    python: list[Annotated[str, AfterValidator(_check_module)]] = Field(default_factory=list)
+    """Modules, beside the configuration file or importable."""
+    mcp: dict[_Name, McpServer] = Field(default_factory=dict)
+    pools: dict[_Name, list[_Text]] = Field(default_factory=dict)
+    """Globs of the tools that each pool of executors serves. The first match wins."""
+
+    def pool_of(self, tool_name: str) -> str:
+        """The pool that serves a tool."""
+        for pool, globs in self.pools.items():
+            if any(fnmatchcase(tool_name, glob) for glob in globs):
+                return pool
+        return DEFAULT_POOL
+
+    def may_serve(self, source: str, pools: Collection[str]) -> bool:
+        """Whether any tool of a module or server could be in `pools`, judged without loading it."""
+        prefix = f"{source}."
+        for pool, globs in self.pools.items():
+            for glob in globs:
+                starts = (glob[:end] for end in range(1, len(glob) + 1))
+                if pool in pools and any(fnmatchcase(prefix, start) for start in starts):
+                    return True
+                if glob.endswith("*") and fnmatchcase(prefix, glob):
+                    return False  # Another pool takes every one of its tools.
+        return DEFAULT_POOL in pools
+
+
+class PolicyRule(Section):
+    """Decides the calls that match all of `tool`, `tenant` and `when`."""
+
+    tool: _Text = "*"
+    """A glob of tool names."""
+    tenant: _Text | None = None
+    when: _Text | None = None
+    """An expression over `args`, `tool` and `tenant`."""
+    decision: Literal["permit", "deny", "ask"]
+    timeout: Seconds | None = None
+    """How long an `ask` waits for a person. Absent: for ever."""
+
+    @field_validator("when")
+    @classmethod
+    def _check_syntax(cls, expression: str | None) -> str | None:
+        try:
+            if expression is not None:
+                template_syntax.parse_expression(expression)
+        except BatonError as error:
+            raise ValueError(error.message) from error
+        return expression
+
+    @model_validator(mode="after")
+    def _check_timeout(self) -> Self:
+        if self.timeout is not None and self.decision != "ask":
+            raise ValueError("`timeout` goes with `decision: ask`")
+        return self

@@ -1,0 +1,173 @@
+"""An MCP server's tools, on one shared connection that is replaced when it breaks.
+
+A connection that died while idle looks just like one that died in the middle of a call. For a call
+that is safe to repeat, the difference does not matter. Before any other, the server must answer a
+probe, so that a restart between calls is never reported as an unknown outcome.
+"""
+
+import asyncio
+import functools
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from fnmatch import fnmatchcase
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import jsonschema_rs
+from mcp import Client, MCPError, types
+from mcp.shared.exceptions import SessionNotFoundError
+
+from baton.config.tools import McpServer
+from baton.core import limits
+from baton.core.errors import BatonError, Code
+from baton.core.jsonvalue import Json
+from baton.tools.mcp.connection import Connection
+from baton.tools.secrets import Secrets
+from baton.tools.tool import ToolContext, ToolSpec
+
+_NO_ANSWER = (types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT, types.PARSE_ERROR)
+# The SDK's words for an HTTP error without a JSON-RPC body, such as a proxy's 504.
+_BARE_HTTP_ERROR = "Server returned an error response"
+
+
+class _Server:
+    def __init__(self, connect: Callable[[], Connection]) -> None:
+        self._connect = connect
+        self._connection = connect()
+        self._retired: list[Connection] = []
+
+    async def list_tools(self) -> list[types.Tool]:
+        client = await self._connection.client()
+        async with asyncio.timeout(limits.MCP_CONNECT_TIMEOUT_S):
+            page = await client.list_tools()
+            tools = list(page.tools)
+            while page.next_cursor and len(tools) <= limits.MCP_TOOLS:
+                page = await client.list_tools(cursor=page.next_cursor)
+                tools += page.tools
+        if len(tools) > limits.MCP_TOOLS:
+            raise BatonError(Code.LIMIT_EXCEEDED, f"it has more than {limits.MCP_TOOLS} tools")
+        return tools
+
+    async def call(
+        self, name: str, args: Json, key: str, *, repeatable: bool
+    ) -> types.CallToolResult:
+        meta: Any = {"baton/idempotency_key": key}
+        if repeatable:
+            try:
+                return await (await self._connection.client()).call_tool(name, args, meta=meta)
+            except BatonError:
+                pass
+            except MCPError as error:
+                if not (_is_unanswered(error) or isinstance(error, SessionNotFoundError)):
+                    raise
+        client = await self._live_client()
+        try:
+            return await client.call_tool(name, args, meta=meta)
+        except MCPError as error:
+            if repeatable or not _is_unanswered(error):
+                raise
+            message = f"no answer came ({error}), and the call may have taken effect"
+            raise BatonError(Code.OUTCOME_UNKNOWN, message) from error
+
+    async def close(self) -> None:
+        self._connection.close()
+        await asyncio.wait([each.holder for each in (*self._retired, self._connection)])
+
+    async def _live_client(self) -> Client:
+        connection = self._connection
+        with suppress(BatonError, MCPError):
+            client = await connection.client()
+            await _probe(client)
+            return client
+        if connection is self._connection:  # Otherwise another call has already replaced it.
+            connection.close()
+            self._retired = [old for old in (*self._retired, connection) if not old.holder.done()]
+            self._connection = self._connect()
+        return await self._connection.client()
+
+
+async def _probe(client: Client) -> None:
+    try:
+        if client.session.discover_result:  # Versions of the protocol that have this lack ping.
+            await client.session.send_discover(client.protocol_version)
+        else:
+            await client.session.send_ping()
+    except MCPError as error:
+        if error.code != types.METHOD_NOT_FOUND:
+            raise
+
+
+def _is_unanswered(error: MCPError) -> bool:
+    return error.code in _NO_ANSWER or error.message == _BARE_HTTP_ERROR
+
+
+class McpTool:
+    """One tool of a server."""
+
+    def __init__(self, server: _Server, prefix: str, tool: types.Tool, config: McpServer) -> None:
+        hints = (config.trust_annotations and tool.annotations) or types.ToolAnnotations()
+        read_only = any(fnmatchcase(tool.name, glob) for glob in config.read_only)
+        idempotent = any(fnmatchcase(tool.name, glob) for glob in config.idempotent)
+        self._server = server
+        self._name = tool.name
+        self.spec = ToolSpec(
+            name=prefix + tool.name,
+            description=tool.description or "",
+            parameters=tool.input_schema,
+            side_effects=not (read_only or hints.read_only_hint),
+            idempotent=idempotent or bool(hints.idempotent_hint),
+            timeout_s=config.timeout,
+        )
+
+    @functools.cached_property
+    def _validator(self) -> jsonschema_rs.Validator:
+        # On first use, so that one tool's broken schema does not take the server's others with it.
+        return jsonschema_rs.validator_for(self.spec.parameters, retriever=_refuse_reference)
+
+    def parse(self, args: Json) -> dict[str, Any]:
+        """The arguments, if they fit the tool's schema. Raises ValueError."""
+        problems = [
+            f"{'.'.join(map(str, error.instance_path))}: {error.message}".removeprefix(": ")
+            for error in islice(self._validator.iter_errors(args), 5)
+        ]
+        if problems:
+            raise ValueError("; ".join(problems))
+        return dict(args)
+
+    async def invoke(self, arguments: dict[str, Any], context: ToolContext) -> Json:
+        """The structured result if there is one, and otherwise the text."""
+        result = await self._server.call(
+            self._name, arguments, context.idempotency_key, repeatable=self.spec.repeatable
+        )
+        text = "\n".join(map(_as_text, result.content))
+        if result.is_error:
+            raise BatonError(Code.TOOL_FAILED, text or "the server gave no reason")
+        return text if result.structured_content is None else result.structured_content
+
+
+def _refuse_reference(uri: str) -> Json:
+    raise ValueError(f"the tool's schema refers to {uri}, and Baton fetches no schemas")
+
+
+def _as_text(block: types.ContentBlock) -> str:
+    match block:
+        case types.TextContent(text=text):
+            return text
+        case types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
+            return text
+        case types.ResourceLink(uri=uri):
+            return str(uri)
+    return f"[{block.type} content, not shown]"
+
+
+@asynccontextmanager
+async def open_server(
+    name: str, config: McpServer, folder: Path, secrets: Secrets
+) -> AsyncIterator[list[McpTool]]:
+    """Connect to a server, starting it if it is a command, and give its tools."""
+    server = _Server(lambda: Connection(name, config, folder, secrets))
+    try:
+        yield [McpTool(server, f"{name}.", tool, config) for tool in await server.list_tools()]
+    finally:
+        await server.close()

@@ -1,0 +1,44 @@
+"""Picks, from a catalogue too large to show a model, the tools most relevant to a request."""
+
+import re
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from typing import Any
+
+from baton.tools.tool import ToolSpec
+
+Embed = Callable[[Sequence[str]], Awaitable[Any]]
+"""Texts to unit vectors: an array with a row for each, or lists of floats."""
+
+_BATCH_TEXTS = 64
+
+
+class ToolIndex:
+    """Ranks tools by the cosine between their text and a query. Embeds each tool once."""
+
+    def __init__(self) -> None:
+        self._vectors: dict[str, Any] = {}
+
+    async def most_relevant(
+        self, specs: Collection[ToolSpec], query: str, k: int, embed: Embed
+    ) -> list[ToolSpec]:
+        """The best `k` of `specs`, best first; all of them, with no embedding, if they are few."""
+        candidates = list(specs)
+        if len(candidates) <= k:
+            return candidates
+        import numpy as np
+
+        texts = [_text(spec) for spec in candidates]
+        new = [text for text in dict.fromkeys(texts) if text not in self._vectors]
+        for start in range(0, len(new), _BATCH_TEXTS):
+            batch = new[start : start + _BATCH_TEXTS]
+            vectors = np.asarray(await embed(batch), dtype=np.float32)
+            self._vectors.update(zip(batch, vectors, strict=True))
+        wanted = np.asarray(await embed([query]), dtype=np.float32)[0]
+        scores = np.stack([self._vectors[text] for text in texts]) @ wanted
+        return [candidates[index] for index in np.argsort(-scores, kind="stable")[:k]]
+
+
+def _text(spec: ToolSpec) -> str:
+    """The name as words, since embedding models read prose, and then the description."""
+    words = re.sub(r"[._-]+|(?<=[a-z0-9])(?=[A-Z])", " ", spec.name)
+    return f"{words}: {spec.description}"

@@ -1,0 +1,159 @@
+"""What the author of a tool sees: the decorator and the context. Quick to import."""
+
+import asyncio
+import hashlib
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
+
+from baton.core import limits
+from baton.core.jsonvalue import Json
+from baton.tools.threads import run_on_loop
+
+if TYPE_CHECKING:
+    from baton.sandbox import Execution
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    """All that the rest of Baton knows of a tool. `dataclasses.asdict` makes it JSON."""
+
+    name: str
+    description: str
+    parameters: Json
+    """The JSON Schema of the arguments, which are an object."""
+    side_effects: bool = True
+    idempotent: bool = False
+    timeout_s: float = limits.TOOL_TIMEOUT_S
+
+    @property
+    def repeatable(self) -> bool:
+        """Whether a call whose outcome is unknown can simply be made again."""
+        return self.idempotent or not self.side_effects
+
+
+class Host(Protocol):
+    """What the executor does for a tool, on behalf of the tool's task."""
+
+    async def generate(
+        self, messages: Sequence[Json], *, model: str, schema: Json, params: Mapping[str, Json]
+    ) -> Json:
+        """The reply to `{"role", "content"}` messages: text, or a value of `schema` if not None."""
+
+    async def remember(self, text: str, key: str) -> None:
+        """Store a note, in place of any with the same key."""
+
+    async def recall(self, query: str, k: int) -> Sequence[Json]:
+        """The `k` most relevant notes, best first."""
+
+    async def run_python(self, code: str) -> "Execution":
+        """Run code in the sandbox."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ToolContext:
+    """Given to a tool that has a parameter of this type. Models never see that parameter.
+
+    An async tool awaits the methods; a blocking tool just calls them.
+    """
+
+    idempotency_key: str
+    """The same each time that this call is made again after a crash."""
+    task_id: str
+    tenant: str
+    input: Json
+    step: str
+    item: Json = None
+    """The step's item, under `each`."""
+    sample: int = 0
+    _host: Host = field(repr=False)
+    _loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop, repr=False)
+
+    def generate(
+        self,
+        prompt: str | Sequence[Json],
+        *,
+        model: str = "default",
+        system: str | None = None,
+        schema: Json = None,
+        params: Mapping[str, Json] | None = None,
+    ) -> Any:
+        """Ask a model, with text or chat messages. Gives text, or a value of the JSON Schema."""
+        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else [*prompt]
+        if system is not None:
+            messages.insert(0, {"role": "system", "content": system})
+        reply = self._host.generate(messages, model=model, schema=schema, params=params or {})
+        return run_on_loop(reply, self._loop)
+
+    def remember(self, text: str, key: str | None = None) -> Any:
+        """Store a note, in place of any with the same key. A repeated call stores nothing new."""
+        key = key or hashlib.sha256(f"{self.idempotency_key}\n{text}".encode()).hexdigest()
+        return run_on_loop(self._host.remember(text, key), self._loop)
+
+    def recall(self, query: str, k: int = 5) -> Any:
+        """The `k` most relevant notes, best first."""
+        return run_on_loop(self._host.recall(query, k), self._loop)
+
+
+@dataclass(frozen=True, slots=True)
+class Declaration:
+    """What `@tool` was told about a function."""
+
+    name: str
+    side_effects: bool
+    idempotent: bool
+    timeout_s: float
+
+
+def declaration_of(value: object) -> Declaration | None:
+    """The declaration of a function marked with `@tool`; None for anything else."""
+    found = getattr(value, "__dict__", {}).get("__baton_tool__")
+    return found if isinstance(found, Declaration) else None
+
+
+@overload
+def tool(function: F, /) -> F: ...
+@overload
+def tool(
+    *,
+    name: str | None = ...,
+    side_effects: bool = ...,
+    idempotent: bool = ...,
+    timeout: float = ...,
+) -> Callable[[F], F]: ...
+def tool(
+    function: F | None = None,
+    /,
+    *,
+    name: str | None = None,
+    side_effects: bool = True,
+    idempotent: bool = False,
+    timeout: float = limits.TOOL_TIMEOUT_S,
+) -> F | Callable[[F], F]:
+    """Make a function, async or blocking, a tool. The function itself is unchanged.
+
+    Its type hints and docstring tell the model how to call it.
+
+    Args:
+        name: Takes the place of the function's name in MODULE.NAME.
+        side_effects: False if the tool only reads.
+        idempotent: True if a second call with the same idempotency key changes nothing more.
+        timeout: The most seconds that one call may take.
+    """
+    if name is not None and not re.fullmatch(r"[\w.-]+", name):
+        raise ValueError(f"a tool's name is letters, digits, '_', '-' and '.', not {name!r}")
+    if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
+        raise ValueError(f"a tool's timeout is a positive number of seconds, not {timeout!r}")
+
+    def declare(function: F) -> F:
+        if not callable(function):
+            raise TypeError('@tool takes only keyword arguments, as in @tool(name="refund")')
+        declaration = Declaration(name or function.__name__, side_effects, idempotent, timeout)
+        vars(function)["__baton_tool__"] = declaration
+        return function
+
+    return declare if function is None else declare(function)
