@@ -65,3 +65,12 @@ triton-install: .tools/triton/.installed ## Install Triton into .tools
 .tools/triton/.installed: infra/triton/install.sh pyproject.toml $(LOCK) | $(UV)
 	UV="$(UV)" infra/triton/install.sh
 	@touch $@
+
+.PHONY: llama-server bench-inference
+test: llama-server
+
+llama-server:
+	infra/dev/install-llama-server.sh
+
+bench-inference: setup ## Compare adaptive admission with fixed concurrency and lock-step batches
+	$(BIN)/python -m bench.inference

@@ -45,8 +45,8 @@ MAX_ITEMS = 100_000
 """In the list of one `each`."""
 DEFAULT_CONCURRENCY = 32
 """Items or samples of one step under way at once, unless it sets `concurrency`."""
-MAX_PENDING_HOPS = 1_024
-"""Of one task. Past this, each `each` goes on with the items that it has, or with one."""
+MAX_PARALLEL = 512
+"""Steps, items and samples of one task under way at once. Past this, the rest wait their turn."""
 MAX_GOAL_DEPTH = 3
 """Goals within goals."""
 MAX_REVISIONS = 2
@@ -110,8 +110,8 @@ MAX_CACHED_ANSWER_BYTES = 256 * KIB
 # Triton
 TRITON_DEFAULT_MAX_TOKENS = 4096
 """The longest answer unless `params` has `max_tokens`. Triton has no way to ask for no limit."""
-TRITON_EMBEDDINGS_IN_FLIGHT = 128
-"""Texts that one replica has at the embedding model at once."""
+TRITON_TEXTS_PER_REQUEST = 32
+"""For embedding. The Triton model's `max_batch_size` must be at least this."""
 
 # Memory
 
@@ -128,6 +128,8 @@ MESSAGE_BYTES = 512 * KIB
 """The most that one message carries: half of NATS's default `max_payload`."""
 BATON_STATE_BYTES = 32 * KIB
 """A larger state is left out of batons, and read from the ledger."""
+FRESH_BATON_S = 3.0
+"""An older baton's task may have been cancelled meanwhile, so its ledger is read first."""
 BROKER_REPLY_S = 5.0
 """A request that the broker has not answered by then is sent again."""
 INTAKE_WATERMARK = 0.8

@@ -1,0 +1,1 @@
+"""Models served by NVIDIA's Triton Inference Server, over gRPC."""

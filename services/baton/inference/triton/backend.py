@@ -1,0 +1,154 @@
+"""Chat on a server that only continues text."""
+
+import asyncio
+from collections.abc import Collection, Mapping
+
+import structlog
+
+from baton.config.models import ModelSettings
+from baton.core import limits
+from baton.core.errors import BatonError, Code
+from baton.core.jsonvalue import Json
+from baton.inference import quirks
+from baton.inference.backend import Completion, Misconfigured, Outage, Prompt
+from baton.inference.local.tool_use import constrain_tool_use, read_tool_use
+from baton.inference.prompted import describe_schema, describe_tools
+from baton.inference.triton.contracts import CONTRACTS, Dialect, Generation, Guide
+from baton.inference.triton.model import Tensors, TritonModel
+from baton.inference.triton.tokenizer import Tokenizer, load_tokenizer
+
+log = structlog.get_logger()
+
+# Text that is tokenized again can come to slightly fewer tokens than were generated.
+_RECOUNT_SLACK = 0.98
+
+
+class TritonBackend:
+    """A `Backend` for the vLLM and TensorRT-LLM backends of Triton."""
+
+    def __init__(self, settings: ModelSettings, url: str) -> None:
+        self._settings = settings
+        self._model = TritonModel(url, settings.model, settings.api_key_env)
+        self._contract = CONTRACTS[settings.contract]
+        self._dialects = self._contract.dialects
+        self._loading: asyncio.Task[Tokenizer] | None = None
+        self._warned_of_refused_guide = False
+
+    async def generate(self, prompt: Prompt) -> Completion:
+        if any(message.images for message in prompt.messages):
+            raise BatonError(
+                Code.MODEL_REFUSED,
+                "the triton back end cannot take images: use a model with `backend: openai`",
+            )
+        tokenizer = await self._tokenizer()
+        if guide := _choose_guide(prompt, tokenizer.template.knows_tools):
+            for dialect in self._dialects:
+                try:
+                    completion = await self._ask(prompt, guide, dialect, tokenizer)
+                except BatonError as error:
+                    if error.code is not Code.MODEL_REFUSED:
+                        raise
+                    refusal = error.message
+                else:
+                    self._dialects = tuple(dict.fromkeys([dialect, *self._dialects]))
+                    return completion
+        completion = await self._ask(prompt, None, self._dialects[0], tokenizer)
+        if guide and not self._warned_of_refused_guide:
+            self._warned_of_refused_guide = True
+            log.warning("Triton refused a schema, so it was put in the prompt", reason=refusal)
+        return completion
+
+    async def close(self) -> None:
+        await self._model.close()
+
+    async def _tokenizer(self) -> Tokenizer:
+        if not (source := self._settings.tokenizer):
+            raise Misconfigured("tokenizer", "Triton takes plain text, so a tokenizer is needed")
+        if self._loading is None or (self._loading.done() and self._loading.exception()):
+            self._loading = asyncio.create_task(asyncio.to_thread(load_tokenizer, source))
+        # Shielded, so that one caller giving up does not abandon a download that others await.
+        return await asyncio.shield(self._loading)
+
+    async def _ask(
+        self, prompt: Prompt, guide: Guide | None, dialect: Dialect, tokenizer: Tokenizer
+    ) -> Completion:
+        inputs = await self._model.inputs()
+        self._check_contract(inputs)
+        params = {key: value for key, value in prompt.params.items() if value is not None}
+        text = _write(prompt, guide, params.pop("chat_template_kwargs", {}), tokenizer)
+        params["max_tokens"] = await self._max_tokens(params, text, tokenizer)
+        generation = Generation(text, params, bool(prompt.tools), guide)
+        outputs = await self._model.infer(dialect(generation, inputs))
+        completion = await _read(outputs, generation, tokenizer)
+        return completion if tokenizer.template.knows_tools else read_tool_use(prompt, completion)
+
+    def _check_contract(self, inputs: Collection[str]) -> None:
+        if self._contract.required.issubset(inputs):
+            return
+        name = self._settings.model
+        for key, contract in CONTRACTS.items():
+            if contract.required.issubset(inputs):
+                raise Misconfigured("contract", f"{name} has the inputs of `contract: {key}`")
+        raise Misconfigured("model", f"{name} is no text generator: it takes {', '.join(inputs)}")
+
+    async def _max_tokens(self, params: Mapping[str, Json], text: str, tokenizer: Tokenizer) -> int:
+        wanted = params.get("max_tokens", limits.TRITON_DEFAULT_MAX_TOKENS)
+        if not isinstance(wanted, int) or wanted < 1:
+            raise BatonError(Code.MODEL_REFUSED, "`max_tokens` must be a whole number above 0")
+        if (context := self._settings.context_tokens) is None:
+            return wanted
+        used = await asyncio.to_thread(tokenizer.count, text, is_prompt=True)
+        if used >= context:
+            reason = f"the prompt has {used} tokens, and `context_tokens` is {context}"
+            raise BatonError(Code.CONTEXT_OVERFLOW, reason)
+        return min(wanted, context - used)
+
+
+def _choose_guide(prompt: Prompt, knows_tools: bool) -> Guide | None:
+    if prompt.tools and knows_tools and not prompt.must_call_tool:
+        return None  # A schema would rule out the model's own way of calling a tool.
+    constrained = constrain_tool_use(prompt)
+    if constrained.schema is not None:
+        return Guide("json", constrained.schema)
+    if "grammar" in constrained.params.keys() - prompt.params.keys():
+        return Guide("grammar", constrained.params["grammar"])
+    return None
+
+
+def _write(prompt: Prompt, guide: Guide | None, variables: Json, tokenizer: Tokenizer) -> str:
+    """The text to continue, with whatever the guide and the template cannot convey in words."""
+    if prompt.schema is not None and (prompt.tools or guide is None):
+        prompt = describe_schema(prompt)
+    if not (prompt.tools and tokenizer.template.knows_tools):
+        prompt = describe_tools(prompt)
+    text = tokenizer.template.render(prompt.messages, prompt.tools, variables)
+    return tokenizer.without_added_prefix(text)
+
+
+async def _read(outputs: Tensors, generation: Generation, tokenizer: Tokenizer) -> Completion:
+    """The answer, with whatever the server left unsaid worked out by the tokenizer."""
+    text = outputs["text_output"].item(0).decode(errors="replace")
+
+    async def count(output: str, of: str, is_prompt: bool) -> int:
+        if output in outputs:
+            return int(outputs[output].sum())
+        return await asyncio.to_thread(tokenizer.count, of, is_prompt=is_prompt)
+
+    read = await count("num_input_tokens", generation.text, True)
+    written = await count("num_output_tokens", text, False)
+    if "finish_reason" in outputs:
+        reason = outputs["finish_reason"].item(0).decode()
+        if reason in quirks.ABORTED_REASONS:
+            raise Outage("the server aborted the request")
+        cut_off = reason in quirks.CUT_OFF_REASONS
+    else:
+        slack = 1 if "num_output_tokens" in outputs else _RECOUNT_SLACK
+        cut_off = written >= generation.params["max_tokens"] * slack
+        text = _without_stop_word(text, generation.params.get("stop", []))
+    return Completion(text, cut_off=cut_off, input_tokens=read, output_tokens=written)
+
+
+def _without_stop_word(text: str, stop: str | list[str]) -> str:
+    """TensorRT-LLM leaves in the word that stopped it."""
+    words = [stop] if isinstance(stop, str) else stop
+    return text.removesuffix(next(filter(text.endswith, words), ""))

@@ -1,0 +1,112 @@
+"""The input tensors that Triton's two language-model backends take.
+
+Neither is asked to stream: one response is cheaper than one for each token, and TensorRT-LLM
+garbles a character that spans two streamed tokens.
+"""
+
+import secrets
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, NamedTuple
+
+from baton.core import jsonvalue
+from baton.core.errors import BatonError, Code
+from baton.core.jsonvalue import Json
+
+
+class Guide(NamedTuple):
+    """What decoding is held to: a JSON Schema, or a grammar in GBNF."""
+
+    kind: Literal["json", "grammar"]
+    body: Json
+
+
+@dataclass(frozen=True, slots=True)
+class Generation:
+    """A request to continue a text."""
+
+    text: str
+    params: Mapping[str, Json]
+    """Includes `max_tokens`, and no nulls."""
+    offers_tools: bool
+    guide: Guide | None
+
+
+Dialect = Callable[[Generation, Collection[str]], dict[str, Json]]
+"""Gives a value for each input to send, knowing the names of those that the model declares."""
+
+
+@dataclass(frozen=True, slots=True)
+class Contract:
+    """How one backend is asked for text."""
+
+    required: frozenset[str]
+    """The inputs by which a model of this kind is recognised."""
+    dialects: tuple[Dialect, ...]
+    """Newest release first. They differ only in how they send a guide."""
+
+
+# Older releases lack some of these, so each is sent only where it is declared.
+_SWITCHES = {
+    "stream": False,
+    "exclude_input_in_output": True,
+    "return_finish_reason": True,
+    "return_num_input_tokens": True,
+    "return_num_output_tokens": True,
+}
+
+# The other names that a sampling parameter has had among TensorRT-LLM's inputs.
+_TENSORRT_ALIASES = {"stop": "stop_words", "seed": "random_seed", "min_tokens": "min_length"}
+_TENSORRT_GUIDE_TYPES = {"json": "json_schema", "grammar": "ebnf_grammar"}
+
+
+def _common(generation: Generation, inputs: Collection[str]) -> dict[str, Json]:
+    switches = {name: on for name, on in _SWITCHES.items() if name in inputs}
+    return {"text_input": generation.text, **switches}
+
+
+def _vllm_values(
+    guide_key: str, generation: Generation, inputs: Collection[str]
+) -> dict[str, Json]:
+    params = dict(generation.params)
+    if generation.offers_tools:
+        # Some models mark a tool call with a special token.
+        params.setdefault("skip_special_tokens", False)
+    if guide := generation.guide:
+        params[guide_key] = jsonvalue.dumps({guide.kind: guide.body})  # JSON within JSON
+    return {"sampling_parameters": jsonvalue.dumps(params), **_common(generation, inputs)}
+
+
+def _tensorrt_values(generation: Generation, inputs: Collection[str]) -> dict[str, Json]:
+    # Left alone, the engine decodes greedily from a fixed seed, and all samples would be alike.
+    params = {"top_p": 1.0, "seed": secrets.randbits(63), **generation.params}
+    if params.get("temperature") == 0:  # Older engines refuse zero.
+        params |= {"temperature": 1.0, "top_k": 1}
+    if guide := generation.guide:
+        params["guided_decoding_guide_type"] = _TENSORRT_GUIDE_TYPES[guide.kind]
+        params["guided_decoding_guide"] = jsonvalue.as_text(guide.body)
+    values = {}
+    for key, value in params.items():
+        name = key if key in inputs else _TENSORRT_ALIASES.get(key, key)
+        if name not in inputs:
+            reason = f"the Triton model has no input `{key}`: take it out of `params`"
+            raise BatonError(Code.MODEL_REFUSED, reason)
+        values[name] = value
+    return values | _common(generation, inputs)
+
+
+CONTRACTS = {
+    "vllm": Contract(
+        required=frozenset({"text_input", "sampling_parameters"}),
+        dialects=(
+            partial(_vllm_values, "structured_outputs"),
+            partial(_vllm_values, "guided_decoding"),  # Up to Triton 25.10
+        ),
+    ),
+    "tensorrt_llm": Contract(
+        required=frozenset({"text_input", "max_tokens"}),
+        dialects=(_tensorrt_values,),
+    ),
+}
+"""By the value of the `contract` setting."""

@@ -1,0 +1,85 @@
+"""A model's tokenizer files, from a folder or the Hugging Face hub. Everything here blocks."""
+
+import functools
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+import tokenizers
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
+
+from baton.core.errors import BatonError
+from baton.core.jsonvalue import Json
+from baton.inference.backend import Misconfigured
+from baton.inference.triton.chat_template import ChatTemplate
+
+
+@dataclass(frozen=True, slots=True)
+class Tokenizer:
+    """What a client must know of a model whose server takes only plain text."""
+
+    template: ChatTemplate
+    _vocabulary: tokenizers.Tokenizer
+
+    def without_added_prefix(self, text: str) -> str:
+        """Both the template and the server would start the text with BOS, and two harm a model."""
+        added = self._vocabulary.encode("").tokens
+        return text.removeprefix(added[0]) if added else text
+
+    def count(self, text: str, *, is_prompt: bool) -> int:
+        """How many tokens the server makes of a text."""
+        # Only the batch form lets other threads run meanwhile.
+        [encoding] = self._vocabulary.encode_batch_fast([text], add_special_tokens=is_prompt)
+        return len(encoding)
+
+
+@functools.cache
+def load_tokenizer(source: str) -> Tokenizer:
+    """Read the tokenizer in a folder, or else in the hub repository of that name."""
+    try:
+        config = json.loads(_read(source, "tokenizer_config.json"))
+        template = ChatTemplate(_template_sources(source, config), _special_tokens(config))
+    except (ValueError, BatonError, jinja2.TemplateError) as error:
+        raise Misconfigured("tokenizer", f"cannot use the files of {source}: {error}") from error
+    serialized = _read(source, "tokenizer.json")
+    try:
+        vocabulary = tokenizers.Tokenizer.from_str(serialized)
+    except Exception as error:  # The library raises nothing narrower.
+        raise Misconfigured("tokenizer", f"tokenizer.json of {source}: {error}") from error
+    vocabulary.no_truncation()
+    vocabulary.no_padding()
+    return Tokenizer(template, vocabulary)
+
+
+def _template_sources(source: str, config: Json) -> dict[str, str]:
+    found = _read(source, "chat_template.jinja", optional=True) or config.get("chat_template")
+    if isinstance(found, str):
+        return {"default": found}
+    named = {each["name"]: each["template"] for each in found or ()}
+    if "default" not in named:
+        raise Misconfigured("tokenizer", f"{source} has no chat template: name an instruct model")
+    return named
+
+
+def _special_tokens(config: Json) -> dict[str, str]:
+    tokens = {
+        name: token.get("content") if isinstance(token, dict) else token
+        for name, token in config.items()
+        if name.endswith("_token")
+    }
+    return {name: token for name, token in tokens.items() if isinstance(token, str)}
+
+
+def _read(source: str, file: str, *, optional: bool = False) -> str:
+    try:
+        folder = Path(source).expanduser()
+        path = folder / file if folder.is_dir() else Path(hf_hub_download(source, file))
+        return path.read_text(encoding="utf-8")
+    except Exception as error:  # The hub's errors share no base class with its HTTP client's.
+        if optional and isinstance(error, FileNotFoundError | EntryNotFoundError):
+            return ""
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+        reason = f"cannot read {file} from the folder or hub repository {source}: {cause}"
+        raise Misconfigured("tokenizer", reason) from error
