@@ -8,9 +8,10 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, StringConstraints, field_validator, model_validator
 
 from baton.config.section import Section
-from baton.core import limits, template_syntax
+from baton.core import limits
 from baton.core.durations import Seconds
 from baton.core.errors import BatonError
+from baton.core.references import references_in
 
 DEFAULT_POOL = "default"
 
@@ -103,12 +104,15 @@ class PolicyRule(Section):
 
     @field_validator("when")
     @classmethod
-    def _check_syntax(cls, expression: str | None) -> str | None:
+    def _check_condition(cls, expression: str | None) -> str | None:
+        if expression is None:
+            return None
         try:
-            if expression is not None:
-                template_syntax.parse_expression(expression)
+            used = {reference.variable for reference in references_in(expression, "expression")}
         except BatonError as error:
             raise ValueError(error.message) from error
+        if unknown := used - {"args", "tool", "tenant"}:
+            raise ValueError(f"a rule sees `args`, `tool` and `tenant`, not `{min(unknown)}`")
         return expression
 
     @model_validator(mode="after")

@@ -1,11 +1,12 @@
 """Runs code in Monty, an interpreter for a subset of Python that has no access to the system."""
 
+import asyncio
 from collections.abc import Mapping
+from dataclasses import replace
 
 from pydantic_monty import (
     AsyncMonty,
     AsyncMontySession,
-    CollectString,
     MontyCrashedError,
     MontyError,
     MontyRuntimeError,
@@ -19,9 +20,41 @@ from baton.sandbox import execution
 from baton.sandbox.execution import Execution
 
 
+class _Printed:
+    """Monty runs on after a print callback fails, so too much text brings the deadline forward."""
+
+    def __init__(self, deadline: asyncio.Timeout) -> None:
+        self.text = bytearray()
+        self.overflowed = False
+        self._deadline = deadline
+
+    def __call__(self, stream: str, text: str) -> None:
+        if self.overflowed:
+            return
+        self.text += text.encode(errors="backslashreplace")
+        if len(self.text) > limits.MAX_VALUE_BYTES:
+            del self.text[limits.MAX_VALUE_BYTES :]
+            self.overflowed = True
+            if not self._deadline.expired():
+                self._deadline.reschedule(0)
+
+
 async def run(code: str, variables: Mapping[str, Json], timeout_s: float) -> Execution:
     """Run the code in a worker process of its own."""
-    printed = CollectString(limits.MAX_VALUE_BYTES)
+    try:
+        async with asyncio.timeout(timeout_s * limits.SANDBOX_WALL_FACTOR) as deadline:
+            printed = _Printed(deadline)
+            result = await _feed(code, variables, timeout_s, printed)
+    except TimeoutError:
+        result = Execution(error=execution.out_of_time(timeout_s), timed_out=True)
+    if printed.overflowed:
+        result = Execution(error=execution.PRINTED_TOO_MUCH)
+    return replace(result, printed=printed.text.decode(errors="ignore"))
+
+
+async def _feed(
+    code: str, variables: Mapping[str, Json], timeout_s: float, printed: _Printed
+) -> Execution:
     bounds = ResourceLimits(
         max_feed_duration_secs=timeout_s,
         max_total_sleep_secs=timeout_s,
@@ -38,11 +71,10 @@ async def run(code: str, variables: Mapping[str, Json], timeout_s: float) -> Exe
     except MontyError as failure:
         timed_out = _timed_out(failure)
         error = execution.out_of_time(timeout_s) if timed_out else _explain(failure)
-        return Execution(printed=printed.output, error=error, timed_out=timed_out)
+        return Execution(error=error, timed_out=timed_out)
     return Execution(
         output=jsonvalue.loads(output) if output else None,
         has_output=bool(output),
-        printed=printed.output,
         last_value=None if value is None else repr(value)[: limits.SANDBOX_LAST_VALUE_CHARS],
         error=error,
     )

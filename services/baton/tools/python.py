@@ -16,6 +16,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
 
 from baton.core import jsonvalue, limits
+from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
 from baton.tools.threads import run_in_thread
 from baton.tools.tool import ToolContext, ToolSpec, declaration_of
@@ -67,7 +68,11 @@ class PythonTool:
             result = await run_in_thread(call, self.spec.name, self._room)
             if inspect.isawaitable(result):  # An async function under a plain decorator.
                 result = await result
-        return to_jsonable_python(result)
+        try:
+            return to_jsonable_python(result)
+        except ValueError as error:
+            message = f"it ran, but its result is not JSON: {error}"
+            raise BatonError(Code.TOOL_FAILED, message) from error
 
 
 class _UntitledSchema(GenerateJsonSchema):

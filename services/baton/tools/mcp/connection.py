@@ -38,6 +38,8 @@ class Connection:
     def __init__(self, name: str, config: McpServer, folder: Path, secrets: Secrets) -> None:
         self._name, self._config, self._folder, self._secrets = name, config, folder, secrets
         self._client: Client | None = None
+        self._borrowers = 0
+        self._retired = False
         self._cause = "the connection was closed"
         self._stderr: deque[str] = deque(maxlen=_LAST_WORDS_LINES)
         self._settled = asyncio.Event()
@@ -46,13 +48,26 @@ class Connection:
         self.holder = asyncio.create_task(self._hold(), name=f"mcp {name}")
         """Done once the connection is over, and any process gone."""
 
-    async def client(self) -> Client:
+    @asynccontextmanager
+    async def borrow(self) -> AsyncIterator[Client]:
         """The connected client. Raises TOOL_FAILED with the cause if there is none."""
-        await self._settled.wait()
-        if self._client is None:
-            said = "".join(f"\n{line}" for line in list(self._stderr))
-            raise BatonError(Code.TOOL_FAILED, f"no connection to the server: {self._cause}{said}")
-        return self._client
+        self._borrowers += 1
+        try:
+            await self._settled.wait()
+            if self._client is None:
+                cause = "\n".join([self._cause, *self._stderr])
+                raise BatonError(Code.TOOL_FAILED, f"no connection to the server: {cause}")
+            yield self._client
+        finally:
+            self._borrowers -= 1
+            if self._retired:
+                self.retire()
+
+    def retire(self) -> None:
+        """Close once the calls in flight have ended, since some of them may yet be answered."""
+        self._retired = True
+        if not self._borrowers:
+            self.close()
 
     def close(self) -> None:
         """Begin to disconnect."""

@@ -8,7 +8,7 @@ probe, so that a restart between calls is never reported as an unknown outcome.
 import asyncio
 import functools
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
@@ -38,8 +38,10 @@ class _Server:
         self._retired: list[Connection] = []
 
     async def list_tools(self) -> list[types.Tool]:
-        client = await self._connection.client()
-        async with asyncio.timeout(limits.MCP_CONNECT_TIMEOUT_S):
+        async with (
+            self._connection.borrow() as client,
+            asyncio.timeout(limits.MCP_CONNECT_TIMEOUT_S),
+        ):
             page = await client.list_tools()
             tools = list(page.tools)
             while page.next_cursor and len(tools) <= limits.MCP_TOOLS:
@@ -53,38 +55,46 @@ class _Server:
         self, name: str, args: Json, key: str, *, repeatable: bool
     ) -> types.CallToolResult:
         meta: Any = {"baton/idempotency_key": key}
-        if repeatable:
-            try:
-                return await (await self._connection.client()).call_tool(name, args, meta=meta)
-            except BatonError:
-                pass
-            except MCPError as error:
-                if not (_is_unanswered(error) or isinstance(error, SessionNotFoundError)):
-                    raise
-        client = await self._live_client()
+        connection = self._connection
         try:
-            return await client.call_tool(name, args, meta=meta)
-        except MCPError as error:
-            if repeatable or not _is_unanswered(error):
+            async with connection.borrow() as client:
+                if repeatable:
+                    return await client.call_tool(name, args, meta=meta)
+                await _probe(client)
+                return await _call_once(client, name, args, meta)
+        except BatonError as error:
+            if error.code == Code.OUTCOME_UNKNOWN:
                 raise
-            message = f"no answer came ({error}), and the call may have taken effect"
-            raise BatonError(Code.OUTCOME_UNKNOWN, message) from error
+        except MCPError as error:
+            if not (_is_unanswered(error) or isinstance(error, SessionNotFoundError)):
+                raise
+        self._replace(connection)
+        async with self._connection.borrow() as client:
+            if repeatable:
+                return await client.call_tool(name, args, meta=meta)
+            return await _call_once(client, name, args, meta)
 
     async def close(self) -> None:
-        self._connection.close()
-        await asyncio.wait([each.holder for each in (*self._retired, self._connection)])
-
-    async def _live_client(self) -> Client:
-        connection = self._connection
-        with suppress(BatonError, MCPError):
-            client = await connection.client()
-            await _probe(client)
-            return client
-        if connection is self._connection:  # Otherwise another call has already replaced it.
+        connections = (*self._retired, self._connection)
+        for connection in connections:
             connection.close()
-            self._retired = [old for old in (*self._retired, connection) if not old.holder.done()]
+        await asyncio.wait([connection.holder for connection in connections])
+
+    def _replace(self, broken: Connection) -> None:
+        if broken is self._connection:  # Otherwise another call has already replaced it.
+            broken.retire()
+            self._retired = [old for old in (*self._retired, broken) if not old.holder.done()]
             self._connection = self._connect()
-        return await self._connection.client()
+
+
+async def _call_once(client: Client, name: str, args: Json, meta: Any) -> types.CallToolResult:
+    try:
+        return await client.call_tool(name, args, meta=meta)
+    except MCPError as error:
+        if not _is_unanswered(error):
+            raise
+        message = f"no answer came ({error}), and the call may have taken effect"
+        raise BatonError(Code.OUTCOME_UNKNOWN, message) from error
 
 
 async def _probe(client: Client) -> None:
@@ -95,7 +105,7 @@ async def _probe(client: Client) -> None:
             await client.session.send_ping()
     except MCPError as error:
         if error.code != types.METHOD_NOT_FOUND:
-            raise
+            raise BatonError(Code.TOOL_FAILED, f"the server failed a probe: {error}") from error
 
 
 def _is_unanswered(error: MCPError) -> bool:

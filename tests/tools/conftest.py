@@ -1,0 +1,44 @@
+import sys
+
+import pytest
+
+from baton.sandbox import Sandbox
+from baton.tools.tool import ToolContext
+
+
+class RecordingHost:
+    def __init__(self):
+        self.notes = {}
+
+    async def generate(self, messages, *, model, schema, params):
+        return f"{model} read {[message['content'] for message in messages]}"
+
+    async def remember(self, text, key):
+        self.notes[key] = text
+
+    async def recall(self, query, k):
+        return [text for text in self.notes.values() if query in text][:k]
+
+    async def run_python(self, code):
+        return await Sandbox().run(code, {})
+
+
+@pytest.fixture
+def host():
+    return RecordingHost()
+
+
+@pytest.fixture
+async def context(host):
+    return ToolContext(
+        idempotency_key="key-1", task_id="task-1", tenant="acme", input={}, step="act", _host=host
+    )
+
+
+@pytest.fixture(autouse=True)
+def forget_tool_modules(monkeypatch, tmp_path):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    yield
+    for name, module in list(sys.modules.items()):
+        if str(vars(module).get("__file__")).startswith(str(tmp_path)):
+            del sys.modules[name]
