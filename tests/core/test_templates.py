@@ -42,7 +42,10 @@ def failure(template, variables=VARIABLES):
         ("{{ steps.invoice.items | map(attribute='name') }}", ["pen", "é<"]),
         ("{{ steps.invoice.items | sum(attribute='price') }}", 7),
         ("{{ steps.invoice.items | selectattr('price', '>', 2) | length }}", 1),
-        ("{{ steps.invoice.items | sort(attribute='price', reverse=true) | first }}", {"name": "é<", "price": 5}),
+        (
+            "{{ steps.invoice.items | sort(attribute='price', reverse=true) | first }}",
+            {"name": "é<", "price": 5},
+        ),
         ("{{ steps.invoice.items[0].items() }}", [["name", "pen"], ["price", 2]]),
         ("{{ input.tags | map('upper') | join(', ') }}", "B, A"),
         ("{{ input.none | default('x') }}", "x"),
@@ -58,11 +61,18 @@ def failure(template, variables=VARIABLES):
         ("{{ '4.7' | int }}{{ 'x' | int(0) }}", "40"),
         ("a{{ 'b' if input.n > 5 }}", "a"),
         ("{% for t in input.tags %}{{ loop.index }}{{ t }}{% endfor %}", "1b2a"),
-        ("{% set s = namespace(n=0) %}{% for t in 'ab' %}{% set s.n = s.n + 1 %}{% endfor %}{{ s.n }}", "2"),
+        (
+            "{% set s = namespace(n=0) %}"
+            "{% for t in 'ab' %}{% set s.n = s.n + 1 %}{% endfor %}{{ s.n }}",
+            "2",
+        ),
         ("{% set x | upper %}a{{ input.n }}{% endset %}{{ x }}", "A3"),
-        ({"a": ["{{ input.n }}", 1, None], "{{ key }}": "x"}, {"a": [3, 1, None], "{{ key }}": "x"}),
+        (
+            {"a": ["{{ input.n }}", 1, None], "{{ key }}": "x"},
+            {"a": [3, 1, None], "{{ key }}": "x"},
+        ),
     ],
-)  # fmt: skip
+)
 def test_templates_render(template, expected):
     assert dumps(render(template, VARIABLES)) == dumps(expected)
 
@@ -178,14 +188,22 @@ def test_twenty_megabytes_pass_through():
         ("{{ input.a }} {{ steps['b'].c }}", "template", {"input.a!", "steps.b!"}),
         ("{{ input.a | default(1) }}{{ input.get('b') }}", "template", {"input.a", "input.b"}),
         ("{% if input.a %}{{ input.b }}{% endif %}", "template", {"input.a!", "input.b"}),
-        ("{% for item in input.a %}{{ item.x }}{% endfor %}{{ item.y }}", "template", {"input.a!", "item.y!"}),
+        (
+            "{% for item in input.a %}{{ item.x }}{% endfor %}{{ item.y }}",
+            "template",
+            {"input.a!", "item.y!"},
+        ),
         ("{% set steps = steps.a %}{{ steps.b }}", "template", {"steps.a!"}),
         ("steps.items() or steps[input.k]", "expression", {"steps.None!", "steps.None", "input.k"}),
-        ("output = steps['a'] + steps.get('b', input['c'])", "python", {"steps.a!", "steps.b", "input.c"}),
+        (
+            "output = steps['a'] + steps.get('b', input['c'])",
+            "python",
+            {"steps.a!", "steps.b", "input.c"},
+        ),
         ("def f():\n  steps = 0\n  return steps + 1", "python", set()),
         ("output = list(steps)", "python", {"steps.None"}),
     ],
-)  # fmt: skip
+)
 def test_references_are_found_and_marked_when_required(source, language, expected):
     found = references_in(source, language)
     assert {f"{variable}.{key}{'!' * required}" for variable, key, required in found} == expected

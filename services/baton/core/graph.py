@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
+from itertools import chain
 
 from baton.core.plan import Plan
 from baton.core.references import references_in
@@ -32,6 +33,8 @@ class Graph:
     output_reads: Reads
     input_fields: frozenset[str]
     """The input's fields that every task needs: used unconditionally, and with no default."""
+    optional_fields: frozenset[str]
+    """The input's other fields that the plan names."""
 
     @classmethod
     def of(cls, plan: Plan) -> "Graph":
@@ -48,6 +51,9 @@ class Graph:
             for dependency in dependencies[name]:
                 dependents[dependency].append(name)
         output = list(sources_of_output(plan.output))
+        always = output + _always_evaluated(plan, sources, dependencies)
+        needed = _input_fields(always, only_required=True)
+        named = _input_fields(chain(output, *sources.values()), only_required=False)
         last_step = Reads(steps=frozenset(order[-1:]))
         return cls(
             order=order,
@@ -56,7 +62,8 @@ class Graph:
             dependents={name: tuple(names) for name, names in dependents.items()},
             reads=reads,
             output_reads=last_step if plan.output is None else _reads(output, order),
-            input_fields=_input_fields(output + _always_evaluated(plan, sources, dependencies)),
+            input_fields=needed,
+            optional_fields=named - needed,
         )
 
 
@@ -88,10 +95,10 @@ def _always_evaluated(
     return evaluated
 
 
-def _input_fields(sources: Iterable[Source]) -> frozenset[str]:
+def _input_fields(sources: Iterable[Source], *, only_required: bool) -> frozenset[str]:
     return frozenset(
         key
         for source in sources
         for variable, key, required in references_in(source.text, source.language)
-        if variable == "input" and key is not None and required
+        if variable == "input" and key is not None and (required or not only_required)
     )

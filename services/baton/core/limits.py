@@ -37,6 +37,8 @@ MAX_YAML_BYTES = 4 * MIB
 """A workflow or configuration file, both as saved and with its aliases expanded."""
 MAX_YAML_VALUES = 200_000
 """Keys and values in such a file, with its aliases expanded."""
+MAX_RESULT_COLUMNS = 500
+"""Fields of an object that get columns of their own in CSV or Parquet. Past it, one JSON column."""
 
 # Running tasks
 MAX_ID_CHARS = 256
@@ -60,8 +62,18 @@ GOAL_BUDGET_STEPS = 2_000
 """This and the next two apply to a bare goal, whose size no person has chosen."""
 GOAL_BUDGET_MODEL_CALLS = 500
 GOAL_BUDGET_TOKENS = 2_000_000
+SINGLE_TASK_SHARE = 0.125
+"""Of a worker's slots, the share that a batch's rows may not take."""
+TOOLS_SHOWN = 10
+"""A model that may use more tools is shown the most relevant."""
+TOOL_RESULT_SHOWN_CHARS = 16_000
+"""A model sees this much of a tool's result. The trail has all of it."""
+MAX_REPEATED_TURNS = 3
+"""A model that makes the same calls and gets the same results this often is stopped."""
 SUSPECT_DELIVERIES = 4
 """A hop delivered this often may be what kills its workers, and runs apart from other suspects."""
+MAX_DELIVERIES = 12
+"""A baton that cannot even be failed by then becomes a dead letter."""
 MAX_STRIKES = 3
 """A suspect that has been started this often fails its step."""
 

@@ -69,9 +69,21 @@ def _form(value: object) -> str:
     return "structure" if isinstance(value, list | tuple | dict | BaseModel) else "text"
 
 
+def _at_most(limit: str) -> AfterValidator:
+    """A bound on a number or a length, whose refusal names the limit."""
+    most: int = getattr(limits, limit)
+
+    def check(value: Any) -> Any:
+        if (value if isinstance(value, int) else len(value)) > most:
+            raise ValueError(f"is more than {limit} ({most:,})")
+        return value
+
+    return AfterValidator(check)
+
+
 Text = Annotated[str, Field(min_length=1)]
 Count = Annotated[int, Field(strict=True, ge=1)]
-Turns = Annotated[Count, Field(le=limits.MAX_TURNS)]
+Turns = Annotated[Count, _at_most("MAX_TURNS")]
 StepName = Annotated[str, AfterValidator(_identifier)]
 _ONE_OR_MORE = BeforeValidator(_listed, json_schema_input_type=str | list[str])
 Names = Annotated[
@@ -189,7 +201,7 @@ class Speaker(_Part):
 class Dialogue(_Part):
     """Speakers who take turns, in the order written."""
 
-    speakers: Annotated[dict[Text, Speaker], Field(min_length=2, max_length=limits.MAX_SPEAKERS)]
+    speakers: Annotated[dict[Text, Speaker], Field(min_length=2), _at_most("MAX_SPEAKERS")]
     """Two or more speakers, by name."""
     opening: Text
     """The first speaker's first message. A template."""
@@ -240,7 +252,7 @@ class Step(_Part):
     """Parameters passed to the model's server, such as temperature."""
     images: Annotated[list[Text], _ONE_OR_MORE] = []
     """Pictures to show the model. Templates."""
-    model: Annotated[Names, Field(min_length=1, max_length=limits.MAX_ATTEMPTS)] = (DEFAULT_MODEL,)
+    model: Annotated[Names, Field(min_length=1), _at_most("MAX_ATTEMPTS")] = (DEFAULT_MODEL,)
     """A model's name, or a list to move along with each failed attempt."""
     tools: Names = ()
     """Names or globs of the tools that the model may call."""
@@ -253,15 +265,15 @@ class Step(_Part):
     """The output is JSON of this JSON Schema."""
     extract: Text | None = None
     """A regular expression. The output is its first group; no match fails the attempt."""
-    checks: Annotated[tuple[Check, ...], Field(max_length=limits.MAX_CHECKS)] = ()
+    checks: Annotated[tuple[Check, ...], _at_most("MAX_CHECKS")] = ()
     """Conditions that the output must meet."""
-    attempts: Annotated[Count, Field(le=limits.MAX_ATTEMPTS)] | None = None
+    attempts: Annotated[Count, _at_most("MAX_ATTEMPTS")] | None = None
     """Tries in all. A model's retry sees its last output and why it failed."""
     on_fail: Literal["fail", "skip", "accept"] = "fail"
     """When attempts run out: fail the task, skip the step, or accept the last output unverified."""
     keep: Text | None = None
     """An expression on `output`. If it is false the task ends as filtered."""
-    samples: Annotated[Count, Field(le=limits.MAX_SAMPLES)] = 1
+    samples: Annotated[Count, _at_most("MAX_SAMPLES")] = 1
     """How many independent tries to run in parallel."""
     select: _Select = "vote"
     """Which passing sample is the output: vote, first, judge, all, or {judge: criteria}."""
@@ -332,7 +344,7 @@ class Plan(_Part):
     """What to call it."""
     description: str = ""
     """What it is for."""
-    steps: Annotated[dict[StepName, Step], Field(min_length=1, max_length=limits.MAX_PLAN_STEPS)]
+    steps: Annotated[dict[StepName, Step], Field(min_length=1), _at_most("MAX_PLAN_STEPS")]
     """The steps, by name."""
     output: Json = None
     """The task's result. Strings in it are templates. By default, the last step's output."""

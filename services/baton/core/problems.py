@@ -63,8 +63,10 @@ def _reword(finding: ErrorDetails, known_keys: list[str]) -> str:
         return "unknown key" + (hint or f"; the keys here are {', '.join(known_keys)}")
     if kind == "missing":
         return "is required"
-    if kind in ("too_short", "string_too_short") and finding["ctx"]["min_length"] == 1:
-        return "must not be empty"
+    if kind in ("too_short", "string_too_short"):
+        least = finding["ctx"]["min_length"]
+        unit = "entries" if kind == "too_short" else "characters"
+        return "must not be empty" if least == 1 else f"needs at least {least} {unit}"
     expected = _EXPECTED.get(kind.partition("_")[0])
     if expected and kind.endswith(("_type", "_parsing")):
         return f"should be {expected}, not {_described(finding['input'])}"
