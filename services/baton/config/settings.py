@@ -21,7 +21,6 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 from baton.config.models import EmbeddingSettings, ModelSettings, default_models
 from baton.config.section import Section
 from baton.config.tools import PolicyRule, ToolSettings
-from baton.config.tools import PolicyRule, ToolSettings
 
 _DAY_S = 24 * 60 * 60
 _ADDRESS = re.compile(r"(?:\[(?P<ipv6>[0-9A-Fa-f:.]+)\]|(?P<host>[\w.-]+)):(?P<port>[0-9]{1,5})")
@@ -146,8 +145,6 @@ class Settings(BaseSettings):
     log: LogSettings = LogSettings()
     models: dict[str, ModelSettings] = Field(default_factory=default_models)
     embedding: EmbeddingSettings = EmbeddingSettings()
-    tools: ToolSettings = ToolSettings()
-    policy: list[PolicyRule] = Field(default_factory=list)
     tools: ToolSettings = ToolSettings()
     policy: tuple[PolicyRule, ...] = ()
     """The first rule that matches a tool call decides it. No match: permit."""
