@@ -113,7 +113,11 @@ def _send(process: subprocess.Popen[bytes], scratch: Path, request: dict[str, Js
         "paths": _standard_library() | {str(scratch): "own"},
         "seccomp": seccomp.compile_filter(platform.machine(), process.pid).hex(),
     }
-    text = json.dumps(request | {"scratch": str(scratch), "confinement": confinement})
+    sizes = {
+        "max_text_chars": limits.SANDBOX_LAST_VALUE_CHARS,
+        "max_output_bytes": limits.MAX_VALUE_BYTES,
+    }
+    text = json.dumps(request | sizes | {"scratch": str(scratch), "confinement": confinement})
     assert process.stdin
     # If the guest has died already, its exit status and what it printed say why.
     with suppress(BrokenPipeError), process.stdin:
@@ -190,7 +194,7 @@ def _read_report(report: bytes, status: int) -> Execution:
         case {"error": str(error)}:
             return Execution(error=execution.shorten(_valid(error)))
         case {"last_value": str() | None as shown}:
-            last_value = shown and _valid(shown[: limits.SANDBOX_LAST_VALUE_CHARS])
+            last_value = shown and _valid(shown)
             return Execution(output=value, has_output=bool(output), last_value=last_value)
     return Execution(error="the code's result cannot be read")
 

@@ -155,8 +155,10 @@ def _main() -> None:
     report, output = _run(request["code"], request["variables"])
     if not printed.closed:
         printed.flush()
+    # Clipped to fit the limit on a file's size. One byte too many shows that `output` was.
+    report = {key: text and text[: request["max_text_chars"]] for key, text in report.items()}
     with os.fdopen(request["report_fd"], "wb") as file:
-        file.write(json.dumps(report).encode() + b"\n" + output)
+        file.write(json.dumps(report).encode() + b"\n" + output[: request["max_output_bytes"] + 1])
     os._exit(0)  # Threads and exit handlers that the code left behind get no turn.
 
 
