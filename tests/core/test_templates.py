@@ -118,6 +118,15 @@ def test_text_that_is_not_a_number_does_not_become_zero():
     assert failure("{{ input.text | int }}") == "'Hello World' is not a number"
 
 
+def test_comparing_text_with_a_number_says_how_to_convert():
+    assert failure("{{ input.text > 3 }}").endswith("with | int or | float")
+
+
+def test_the_first_of_an_empty_list_is_missing():
+    assert "sequence was empty" in failure("{{ [] | first }}")
+    assert render("{{ [] | first | default(0) }}", {}) == 0
+
+
 def test_data_is_never_evaluated():
     assert render(["{{ input.evil }}", "a{{ input.evil }}"], VARIABLES) == [
         "{{ 7*7 }}",

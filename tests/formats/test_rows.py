@@ -38,6 +38,7 @@ SAME_ROWS = {
     "blank_rows.csv": "\n" + CSV.replace("\n2,", "\n\n,\n2,") + "\n  \n",
     "padded.csv": 'id,text,,\n007,"Café, ""bon""\nmerci",,\n2,1.50,,\n',
     "spaced_header.csv": CSV.replace("id,text", " id , text"),
+    "typed.csv": 'id, text\n007, "Café, ""bon""\nmerci"\n2, 1.50\n',
     "tabs.tsv": SEMICOLONS.replace(";", "\t"),
     "zipped.csv.gz": gzip.compress(CSV.encode()),
     "clean.jsonl": JSONL,
@@ -96,6 +97,14 @@ def test_headers_take_the_workflow_s_spelling(read):
 def test_a_file_of_one_column_keeps_its_punctuation(read):
     rows = read("a.csv", 'text\na;b\n\nc;d\n""\n', ["text"])
     assert [row.value["text"] for row in rows] == ["a;b", "c;d", ""]
+
+
+def test_a_misnamed_tsv_file_is_read_by_the_workflow_s_columns(read):
+    assert [row.value for row in read("a.tsv", CSV, ["text"])] == ROWS
+
+
+def test_spaces_in_cells_are_kept(read):
+    assert read("a.csv", "a,b\n 1, 2 \n")[0].value == {"a": " 1", "b": " 2 "}
 
 
 def test_unquoted_tsv_keeps_its_quotes(read):
@@ -158,10 +167,11 @@ def test_a_json_row_that_lacks_a_field_is_left_to_fail_alone(read):
         ("a.csv", "text,a,a\n1,2,3\n", "a.csv:1: two columns are named 'a'"),
         ("a.csv", "Text,TEXT\n1,2\n", "the columns 'Text' and 'TEXT' could both be 'text'"),
         ("a.csv.gz", gzip.compress(CSV.encode())[:-9], "is damaged or cut short"),
+        ("a.json", '// note\n[{"text": 1}]', "a.json:1: no row is a JSON object; here: invalid"),
         ("a.parquet", "text\n", "cannot be read as Parquet"),
         ("a.xlsx", b"PK\x03\x04", "save the rows as CSV"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_an_unusable_file_is_refused_before_its_first_row(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)

@@ -45,6 +45,7 @@ LAUGHS = "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for
         ("a: 1\nb: {{ input.x }}", "f.yaml:2: a value that starts with {{"),
         ("a: 1\nb: {{ input.x }} and more", "f.yaml:2: a value that starts with {{"),
         ("a: 1\nb: Summarise: this", "f.yaml:2: unexpected ':'"),
+        ("a:\u00a0x\nb: 1", "f.yaml:1: a no-break space"),
         ("a:\n\tb: 1", "f.yaml:2: indent with spaces"),
         ('a: 1\nb: "\\d+"', "f.yaml:2: found unknown escape character 'd'; put text that holds"),
         ("a: 'open\nb: 1\n", "f.yaml:1: while scanning a quoted scalar"),

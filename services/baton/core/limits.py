@@ -28,7 +28,7 @@ MAX_NESTING = 64
 MAX_TEMPLATE_TOKENS = 20_000
 """Names, operators and literals in one template. A run of plain text counts as one."""
 MAX_TEMPLATE_WORK = 256 * MIB
-"""For one rendering: a unit for each character handled, and 32 for each value or operation."""
+"""For one rendering: a unit for each character handled, and 32 for each value."""
 MAX_TEMPLATE_INTEGER_BITS = 4_096
 MAX_PATTERN_CHARS = 20_000
 """A regular expression, with counted repeats such as x{5} written out."""

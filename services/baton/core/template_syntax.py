@@ -23,6 +23,8 @@ from baton.core.problems import suggest
 RESULT = "result"
 """The variable in which a compiled expression leaves its value."""
 
+_LOOP_NODE_COST = 3 * values.VALUE_COST
+"""Running a piece of syntax takes about as long as reading three values."""
 _STATEMENTS = (nodes.Output, nodes.If, nodes.For, nodes.Assign, nodes.AssignBlock, nodes.With)
 
 
@@ -250,7 +252,7 @@ class _Guard(NodeTransformer):
 
     def _loop(self, loop: nodes.For) -> nodes.For:
         cost_each = sum(
-            len(node.data) if isinstance(node, nodes.TemplateData) else values.VALUE_COST
+            len(node.data) if isinstance(node, nodes.TemplateData) else _LOOP_NODE_COST
             for node in loop.find_all(nodes.Node)
         )
         name = _name_of(loop.iter)

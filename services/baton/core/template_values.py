@@ -20,7 +20,7 @@ from baton.core.jsonvalue import Json, as_text
 from baton.core.problems import suggest
 
 VALUE_COST = 32
-"""One value or operation, in characters. Close to the ratio of their sizes in memory."""
+"""One value, in characters. Close to the ratio of their sizes in memory."""
 
 work_left: ContextVar[int] = ContextVar("template_work_left")
 
@@ -33,8 +33,7 @@ _LOOP_FIELDS = frozenset(
 class Missing(StrictUndefined):
     """A value that is not there. Any use of it but `default` or `is defined` is an error."""
 
-    __slots__ = ("_explain",)
-    _explain: Callable[[], str]
+    _explain: Callable[[], str] | None = None
 
     @classmethod
     def because(cls, explain: Callable[[], str]) -> "Missing":
@@ -45,7 +44,7 @@ class Missing(StrictUndefined):
 
     @property
     def _undefined_message(self) -> str:
-        return self._explain() if hasattr(self, "_explain") else super()._undefined_message
+        return self._explain() if self._explain else super()._undefined_message
 
 
 def refuse(message: str) -> NoReturn:
@@ -80,11 +79,11 @@ def weigh(value: Any) -> int:
         elif isinstance(part, dict):
             weight += VALUE_COST * len(part) + sum(map(len, part))
             unread.extend(part.values())
-        elif isinstance(part, list | tuple):
-            weight += VALUE_COST * len(part)
-            unread.extend(part)
         elif isinstance(part, int):
             weight += part.bit_length() // 4
+        elif isinstance(part, (list, tuple)):
+            weight += VALUE_COST * len(part)
+            unread.extend(part)
         elif not (part is None or (isinstance(part, float) and math.isfinite(part))):
             refuse(f"{described(present(part))} cannot be used as a value")
     charge(weight)

@@ -22,6 +22,7 @@ Variables: TypeAlias = Mapping[str, Json]
 _Program: TypeAlias = Callable[[Variables], Json]
 
 _MARKUP = re.compile(r"\{[{%#]")
+_TEXT_AGAINST_NUMBER = re.compile(r"'str' and '(int|float)'|'(int|float)' and 'str'")
 _PROGRAMS_KEPT = 4096
 
 
@@ -67,7 +68,10 @@ def _run(program: _Program, variables: Variables) -> Json:
     try:
         return program(variables)
     except (TemplateError, TypeError, ValueError, ArithmeticError, LookupError) as error:
-        raise BatonError(Code.TEMPLATE_FAILED, str(error)[:2000]) from None
+        message = str(error)[:2000]
+        if _TEXT_AGAINST_NUMBER.search(message):
+            message += "; turn the text into a number with | int or | float"
+        raise BatonError(Code.TEMPLATE_FAILED, message) from None
     except (AttributeError, AssertionError) as error:
         message = f"a filter or method was given the wrong sort of value: {error}"
         raise BatonError(Code.TEMPLATE_FAILED, message) from None

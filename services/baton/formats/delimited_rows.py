@@ -12,7 +12,8 @@ import structlog
 from baton.core import limits
 from baton.formats.row import Fields, Record, Unreadable
 
-_DELIMITERS = ",;\t|"
+_DELIMITERS = (",", ";", "\t", "|", ", ", "; ")
+"""The last two are typed by hand, and count only if the header has that space throughout."""
 _SAMPLE_LINES = 200
 _MAX_TITLE_ROWS = 20
 _DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?\s*')
@@ -44,7 +45,7 @@ class _Layout(NamedTuple):
     earliness: int
     fit: float
     width: int
-    preference: int
+    preference: tuple[bool, bool]
     delimiter: str
     header_line: int
 
@@ -55,11 +56,20 @@ def delimited_records(text: TextIO, name: str, fields: Fields, *, tabs: bool) ->
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_VALUE_BYTES))
     lines = _lines(text)
     sample = list(islice(lines, _SAMPLE_LINES))
-    delimiters = "\t" if tabs else _DELIMITERS
+    delimiters: tuple[str, ...] = _DELIMITERS
     if sample and (declared := _DECLARED_DELIMITER.fullmatch(sample[0])):
-        delimiters, sample[0] = declared[1], "\n"
-    layouts = (_layouts(sample, delimiter, fields) for delimiter in delimiters)
-    if (layout := max(chain.from_iterable(layouts), default=None)) is None:
+        delimiters, sample[0] = (declared[1],), "\n"
+    layouts = (
+        layout
+        for delimiter in delimiters
+        for layout in _layouts(sample, delimiter, fields)
+        # A TSV file is taken to be misnamed only if that reveals the workflow's columns.
+        if not tabs
+        or delimiter == "\t"
+        or len(delimiters) == 1
+        or (layout.is_table and layout.known_columns)
+    )
+    if (layout := max(layouts, default=None)) is None:
         return
     above = layout.header_line - 1
     if "".join(sample[:above]).strip(f'{layout.delimiter}" \r\n'):
@@ -107,7 +117,11 @@ def _split(lines: Iterable[str], delimiter: str, line: int) -> Iterator[_Cells]:
 
     while True:
         try:
-            for cells in csv.reader(feed(), delimiter=delimiter, strict=True):
+            spaced = len(delimiter) > 1
+            reader = csv.reader(
+                feed(), delimiter=delimiter[0], skipinitialspace=spaced, strict=True
+            )
+            for cells in reader:
                 yield _Cells(line, cells, "".join(taken))
                 line += len(taken)
                 taken.clear()
@@ -129,7 +143,9 @@ def _layouts(sample: list[str], delimiter: str, fields: Fields) -> Iterator[_Lay
     for position, header in enumerate(rows[:_MAX_TITLE_ROWS]):
         body = rows[position + 1 :]
         known_columns = fields.found_in(header.cells)
-        if only_titles_above or known_columns >= max(len(fields.wanted), 1):
+        in_place = only_titles_above or known_columns >= max(len(fields.wanted), 1)
+        spaced = len(delimiter) > 1
+        if in_place and (not spaced or 0 < header.raw.count(delimiter) == len(header.cells) - 1):
             width = header.width
             fitting = sum(row.width <= width <= len(row.cells) and not row.problem for row in body)
             fit = fitting / len(body) if body else float(position == 0)
@@ -139,7 +155,7 @@ def _layouts(sample: list[str], delimiter: str, fields: Fields) -> Iterator[_Lay
                 earliness=-header.line,
                 fit=fit,
                 width=width,
-                preference=-_DELIMITERS.find(delimiter),
+                preference=(spaced, delimiter == ","),
                 delimiter=delimiter,
                 header_line=header.line,
             )

@@ -99,7 +99,10 @@ def _having(fields: Fields, records: Iterator[Record]) -> Iterator[Record]:
         names |= dict.fromkeys(record.value if isinstance(record.value, dict) else ())
         if fields.wanted <= names.keys():
             break
-    if any(record.problem is None for record in held):
+    malformed = next((record for record in held if record.problem), None)
+    if malformed and fields.wanted and not names:
+        raise Unreadable(malformed.line, f"no row is a JSON object; here: {malformed.problem}")
+    if held:
         fields.require(names, "field", None)
     yield from held
     yield from records

@@ -122,6 +122,9 @@ def _explained(error: MarkedYAMLError, text: str) -> str:
         cause = _QUOTE_THE_TEMPLATE
     elif "\t" in written[: len(written) - len(written.lstrip())]:
         cause = "indent with spaces, not tabs"
+    elif odd_space := re.search(r"^ *\u00a0|^[ \w-]+:\u00a0", text, re.MULTILINE):
+        line = text.count("\n", 0, odd_space.end())
+        cause = "a no-break space, as copied from a web page, stands where a plain one must"
     elif error.problem == "mapping values are not allowed here":
         cause = "unexpected ':'; put text that holds ': ' in quotes, or check the indentation"
     elif "unknown escape" in (error.problem or ""):
