@@ -68,6 +68,10 @@ TOOLS_SHOWN = 10
 """A model that may use more tools is shown the most relevant."""
 TOOL_RESULT_SHOWN_CHARS = 16_000
 """A model sees this much of a tool's result. The trail has all of it."""
+MAX_UNUSABLE_ANSWERS = 3
+"""Empty or cut-off answers in a row from a judge, a speaker, or a model that a tool asks."""
+MAX_SPEAKER_TOOL_TURNS = 16
+"""Rounds of tool calls within one turn of a dialogue."""
 MAX_REPEATED_TURNS = 3
 """A model that makes the same calls and gets the same results this often is stopped."""
 SUSPECT_DELIVERIES = 4

@@ -26,6 +26,7 @@ T = TypeVar("T")
 log = structlog.get_logger()
 
 _CONNECT_S = 30
+_FLUSH_S = 2
 _CONFLICT = frozenset({10071, 10164})
 _NO_MESSAGE = 10037
 _NO_ROOM = frozenset({10002, 10023, 10028, 10047, 10077})
@@ -84,13 +85,15 @@ class Bus:
         try:
             yield
         finally:
-            with suppress(nats.errors.Error):
-                await subscription.unsubscribe()
+            # Draining hands over what the server has already sent, which would otherwise be lost.
+            with suppress(nats.errors.Error, TimeoutError):
+                async with asyncio.timeout(_FLUSH_S):
+                    await (subscription.drain() if self.connected else subscription.unsubscribe())
 
     async def flush(self) -> None:
         """Wait until the server has seen everything sent so far, unless it is away."""
         with suppress(nats.errors.Error):
-            await self._client.flush(timeout=2)
+            await self._client.flush(timeout=_FLUSH_S)
 
     async def append(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> int:
         """Store a message in its stream, and return its sequence number."""
@@ -115,9 +118,10 @@ class Bus:
         """A subject's first message past that sequence number."""
         return await self._read(stream, {"next_by_subj": subject, "seq": sequence + 1})
 
-    async def purge(self, stream: str, subject: str) -> None:
-        """Remove a subject's messages."""
-        await self.api(f"STREAM.PURGE.{stream}", {"filter": subject})
+    async def purge(self, stream: str, subject: str, through: int | None = None) -> None:
+        """Remove a subject's messages, or those up to and including a sequence number."""
+        bound = {} if through is None else {"seq": through + 1}
+        await self.api(f"STREAM.PURGE.{stream}", {"filter": subject, **bound})
 
     async def api(self, operation: str, body: Json = None) -> Json:
         """Make a request of JetStream's management API."""

@@ -1,12 +1,15 @@
 """A process's place among the services: everything that a service is handed."""
 
-from collections.abc import AsyncIterator, Callable, Collection
+import asyncio
+from collections.abc import AsyncIterator, Collection, Coroutine
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any
 
 from baton.config.settings import Settings
 from baton.core import limits
-from baton.runtime.bus import Bus, connect
+from baton.runtime.bus import Bus, background, connect
 from baton.runtime.calls import Caller, Handlers, answering
+from baton.runtime.ledgers import Ledgers
 from baton.runtime.presence import Peers
 from baton.runtime.store import Store
 from baton.runtime.streams import HELD, declare_streams
@@ -21,8 +24,21 @@ class Mesh:
         self.call = caller.call
         self.peers = peers.count
         self.values = Store(bus, HELD, limits.VALUE_CACHE_BYTES)
-        self.vitals: list[Callable[[], bool]] = []
-        """Each says whether a loop that must never stop is still running."""
+        self.ledgers = Ledgers(bus, self.values, settings.tools.pool_of)
+        self.broken: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
+        """Set if a vital loop dies, after which the process is of no use."""
+
+    @asynccontextmanager
+    async def vital(self, loop: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+        """Run, for the length of a block, a loop that the process cannot do without."""
+
+        def on_end(task: asyncio.Task[None]) -> None:
+            if not task.cancelled() and (error := task.exception()) and not self.broken.done():
+                self.broken.set_result(error)
+
+        async with background(loop) as task:
+            task.add_done_callback(on_end)
+            yield
 
     def answer(self, handlers: Handlers) -> AbstractAsyncContextManager[None]:
         """Answer a service's calls for the length of a block."""

@@ -82,6 +82,7 @@ class Baton(_message.Message):
     REVISION_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     ANSWER_FIELD_NUMBER: _builtins.int
+    COMMITTED_AT_FIELD_NUMBER: _builtins.int
     format: _builtins.int
     """The version of this file's formats. A service leaves newer batons to newer services."""
     key: _builtins.str
@@ -90,6 +91,8 @@ class Baton(_message.Message):
     """Which of the state's pending hops to do."""
     revision: _builtins.int
     """The ledger's revision when the baton was sent."""
+    committed_at: _builtins.float
+    """When the state was committed, in seconds since the epoch."""
     @_builtins.property
     def state(self) -> Global___State:
         """The state at that revision. Left out if it is large, or if the baton may be a second copy:
@@ -109,10 +112,11 @@ class Baton(_message.Message):
         revision: _builtins.int = ...,
         state: Global___State | None = ...,
         answer: _task_pb2.Answer | None = ...,
+        committed_at: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "state", b"state"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "format", b"format", "hop", b"hop", "key", b"key", "revision", b"revision", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "committed_at", b"committed_at", "format", b"format", "hop", b"hop", "key", b"key", "revision", b"revision", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -255,6 +259,7 @@ class Header(_message.Message):
     BARE_GOAL_FIELD_NUMBER: _builtins.int
     BATCH_ID_FIELD_NUMBER: _builtins.int
     ROW_FIELD_NUMBER: _builtins.int
+    IMAGES_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     """A hash of the tenant and the id."""
     run: _builtins.str
@@ -285,6 +290,10 @@ class Header(_message.Message):
     def memory(self) -> _task_pb2.MemoryOptions:
         """How it uses memory."""
 
+    @_builtins.property
+    def images(self) -> Global___Value:
+        """The pictures that came with it: a JSON object of data: URLs by path."""
+
     def __init__(
         self,
         *,
@@ -300,10 +309,11 @@ class Header(_message.Message):
         bare_goal: _builtins.bool = ...,
         batch_id: _builtins.str = ...,
         row: _builtins.int = ...,
+        images: Global___Value | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "input", b"input", "memory", b"memory"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "images", b"images", "input", b"input", "memory", b"memory"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bare_goal", b"bare_goal", "batch_id", b"batch_id", "budget", b"budget", "input", b"input", "key", b"key", "memory", b"memory", "row", b"row", "run", b"run", "submitted_at", b"submitted_at", "task_id", b"task_id", "tenant", b"tenant", "title", b"title"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bare_goal", b"bare_goal", "batch_id", b"batch_id", "budget", b"budget", "images", b"images", "input", b"input", "key", b"key", "memory", b"memory", "row", b"row", "run", b"run", "submitted_at", b"submitted_at", "task_id", b"task_id", "tenant", b"tenant", "title", b"title"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -641,7 +651,7 @@ class Scope(_message.Message):
     REVISION_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
     marks: _builtins.bytes
-    """A byte for each step, in the plan's order. See baton.core.scopes.Mark."""
+    """A byte for each step, in the plan's order. See baton.core.routing.scopes.Mark."""
     revision: _builtins.int
     """How many of its plans have failed."""
     @_builtins.property
@@ -694,7 +704,6 @@ class Fan(_message.Message):
     STARTED_FIELD_NUMBER: _builtins.int
     ENDED_FIELD_NUMBER: _builtins.int
     PARTS_FIELD_NUMBER: _builtins.int
-    FAILURE_FIELD_NUMBER: _builtins.int
     count: _builtins.int
     """How many children there are to be."""
     started: _builtins.int
@@ -709,10 +718,6 @@ class Fan(_message.Message):
     def parts(self) -> Global___Parts:
         """What they gave."""
 
-    @_builtins.property
-    def failure(self) -> _task_pb2.Error:
-        """Why the latest sample to fail did."""
-
     def __init__(
         self,
         *,
@@ -721,11 +726,10 @@ class Fan(_message.Message):
         started: _builtins.int = ...,
         ended: _builtins.int = ...,
         parts: Global___Parts | None = ...,
-        failure: _task_pb2.Error | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "items", b"items", "parts", b"parts"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["items", b"items", "parts", b"parts"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "ended", b"ended", "failure", b"failure", "items", b"items", "parts", b"parts", "started", b"started"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "ended", b"ended", "items", b"items", "parts", b"parts", "started", b"started"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -771,6 +775,7 @@ class Part(_message.Message):
     STATE_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
     TRAIL_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
     index: _builtins.int
     """Its index in the fan."""
     state: _event_pb2.StepState.ValueType
@@ -783,6 +788,10 @@ class Part(_message.Message):
     def trail(self) -> Global___Value:
         """Its trail, if the plan reads it."""
 
+    @_builtins.property
+    def error(self) -> _task_pb2.Error:
+        """Why it failed."""
+
     def __init__(
         self,
         *,
@@ -790,10 +799,11 @@ class Part(_message.Message):
         state: _event_pb2.StepState.ValueType = ...,
         output: Global___Value | None = ...,
         trail: Global___Value | None = ...,
+        error: _task_pb2.Error | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["output", b"output", "trail", b"trail"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "output", b"output", "trail", b"trail"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["index", b"index", "output", b"output", "state", b"state", "trail", b"trail"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "index", b"index", "output", b"output", "state", b"state", "trail", b"trail"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -834,6 +844,7 @@ class Attempt(_message.Message):
     TURNS_FIELD_NUMBER: _builtins.int
     CALLS_FIELD_NUMBER: _builtins.int
     RESULTS_FIELD_NUMBER: _builtins.int
+    VERIFIED_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """Counting from 1."""
     started_s: _builtins.float
@@ -842,6 +853,8 @@ class Attempt(_message.Message):
     """Model turns taken in this attempt."""
     calls: _builtins.int
     """How many tool calls the last turn made."""
+    verified: _builtins.bool
+    """For a `goal` step that awaits the verifier, whether the subtask's own result was verified."""
     @_builtins.property
     def trail(self) -> Global___Value:
         """The conversation and tool log so far, as JSON that only the executor interprets."""
@@ -869,10 +882,11 @@ class Attempt(_message.Message):
         turns: _builtins.int = ...,
         calls: _builtins.int = ...,
         results: _abc.Mapping[_builtins.int, Global___Value] | None = ...,
+        verified: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["feedback", b"feedback", "output", b"output", "trail", b"trail"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "feedback", b"feedback", "number", b"number", "output", b"output", "results", b"results", "started_s", b"started_s", "trail", b"trail", "turns", b"turns"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "feedback", b"feedback", "number", b"number", "output", b"output", "results", b"results", "started_s", b"started_s", "trail", b"trail", "turns", b"turns", "verified", b"verified"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

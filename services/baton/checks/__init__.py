@@ -1,0 +1,1 @@
+"""Judging outputs: what the executor and the verifier both do."""

@@ -1,0 +1,128 @@
+"""From what a step gave to the outcome of its attempt: shape, then checks, then `keep`."""
+
+import time
+from collections.abc import Awaitable, Callable, Mapping
+
+from baton.core import jsonvalue, patterns, schemas, templates
+from baton.core.errors import BatonError, Code
+from baton.core.jsonvalue import Json
+from baton.core.outcomes import Failed, Outcome, Produced, Proposed
+from baton.core.plan import Check
+from baton.core.tree import is_whole_step
+from baton.mesh.v1.baton_pb2 import Value
+from baton.runtime.job import NO_TRAIL, Job
+from baton.v1.event_pb2 import Checked, Event
+
+Variables = Mapping[str, Json]
+Examiner = Callable[[Check, Variables], Awaitable[str | None]]
+"""Gives the reason that a check fails, or None."""
+
+_QUOTED_CHARS = 200
+
+
+def quote(value: Json) -> str:
+    """A value, short enough for an error message."""
+    text = jsonvalue.as_text(value)
+    return repr(text if len(text) <= _QUOTED_CHARS else text[:_QUOTED_CHARS] + "…")
+
+
+class Assessment:
+    """One output of one step, on its way to an outcome."""
+
+    def __init__(self, job: Job, variables: Variables, output: Json, trail: Json = None) -> None:
+        self._job = job
+        self._step = job.step
+        self._output = output
+        self._trail = trail
+        own_trail = {job.node.step: NO_TRAIL if trail is None else trail}
+        self._variables = {**variables, "trail": {**variables["trail"], **own_trail}}
+
+    async def first_look(self) -> Outcome:
+        """Do all that needs no sandbox or model, and leave any such check to the verifier."""
+        if failure := await self.screen():
+            return failure
+        if any(check.needs_verifier for check in self._step.checks):
+            return Proposed(self._stored_output(), self._stored_trail())
+        return self.accept(verified=bool(self._step.checks))
+
+    async def screen(self) -> Failed | None:
+        """Apply `extract`, `schema`, and the checks that need no sandbox or model."""
+        if flaw := self._shape():
+            return self.reject(Code.INVALID_OUTPUT, f"{flaw}. The output was {quote(self._output)}")
+        return await self.apply([c for c in self._step.checks if not c.needs_verifier], _examine)
+
+    async def apply(self, checks: list[Check], examine: Examiner) -> Failed | None:
+        """Apply checks in order, until one fails."""
+        for check in checks:
+            began = time.monotonic()
+            reason = await examine(check, {**self._variables, "output": self._output})
+            verdict = Checked(
+                kind=check.kind,
+                check=check.text,
+                author=self._job.author,
+                passed=reason is None,
+                reason=reason,
+            )
+            self._job.note(Event(checked=verdict, duration_s=time.monotonic() - began))
+            if reason is not None:
+                return self.reject(
+                    Code.CHECK_FAILED,
+                    f"the {check.kind} check {quote(check.text)} failed "
+                    f"on the output {quote(self._output)}: {reason}",
+                )
+        return None
+
+    def accept(self, *, verified: bool) -> Produced:
+        wanted = self._job.node.step in self._job.program.trails_read
+        trail = self._stored_trail() if wanted else None
+        return Produced(self._stored_output(), trail, verified, self._kept())
+
+    def reject(self, code: Code, message: str) -> Failed:
+        attempt = self._job.node.attempt
+        is_last = not attempt.number or attempt.number >= self._step.tries
+        kept = self._kept() if is_last and self._step.on_fail == "accept" else True
+        return Failed(code, message, self._stored_output(), self._stored_trail(), kept)
+
+    def _shape(self) -> str | None:
+        step = self._step
+        if step.extract is not None:
+            found = patterns.search(step.extract, jsonvalue.as_text(self._output))
+            if found is None:
+                return f"nothing in the output matches {step.extract!r}"
+            self._output = found
+        if step.output_schema is None:
+            return None
+        readings = [self._output]
+        if isinstance(self._output, str) and (step.extract or step.kind in ("prompt", "goal")):
+            try:
+                readings.insert(0, jsonvalue.loads(self._output))
+            except ValueError as error:
+                if schemas.violation(step.output_schema, self._output):
+                    return f"the output is not JSON ({error})"
+        for reading in readings:
+            if not schemas.violation(step.output_schema, reading):
+                self._output = reading
+                return None
+        self._output = readings[0]
+        return f"the output breaks the schema: {schemas.violation(step.output_schema, readings[0])}"
+
+    def _kept(self) -> bool:
+        if self._step.keep is None or not is_whole_step(self._job.node):
+            return True
+        return templates.holds(self._step.keep, {**self._variables, "output": self._output})
+
+    def _stored_output(self) -> Value:
+        return self._job.store(self._output, "the step's output")
+
+    def _stored_trail(self) -> Value | None:
+        return None if self._trail is None else self._job.store(self._trail, "the step's trail")
+
+
+async def _examine(check: Check, variables: Variables) -> str | None:
+    try:
+        if check.regex is not None:
+            found = patterns.search(check.regex, jsonvalue.as_text(variables["output"]))
+            return "nothing in it matches" if found is None else None
+        return None if templates.holds(check.text, variables) else "it is false"
+    except BatonError as error:  # Usually an output that lacks a field, which a retry can mend.
+        return error.message

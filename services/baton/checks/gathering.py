@@ -1,0 +1,100 @@
+"""Making one output from a step's items or samples."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+
+from baton.checks.assessment import Assessment
+from baton.core.errors import BatonError, Code
+from baton.core.jsonvalue import Json
+from baton.core.outcomes import Outcome
+from baton.core.values import is_set
+from baton.mesh.v1.baton_pb2 import Part, Parts, Value
+from baton.runtime.job import NO_TRAIL, Job
+from baton.v1.event_pb2 import STEP_STATE_FAILED, STEP_STATE_VERIFIED
+
+
+async def read_parts(job: Job) -> list[Part]:
+    """What the fan's children gave, in the order that they ended."""
+    pages = [job.node.fan.parts]
+    while is_set(pages[-1].earlier):
+        pages.append(Parts.FromString(await job.read(pages[-1].earlier)))
+    return [part for page in reversed(pages) for part in page.latest]
+
+
+def passing(parts: Sequence[Part]) -> list[Part]:
+    """The parts that did not fail, by index, so that no choice depends on their timing."""
+    return sorted((p for p in parts if p.state != STEP_STATE_FAILED), key=lambda part: part.index)
+
+
+async def gather(job: Job) -> Outcome:
+    """The step's outcome, by any rule that needs no model."""
+    parts = await read_parts(job)
+    candidates = passing(parts)
+    if is_set(job.node.fan.items):
+        return await _all(job, candidates)
+    if not candidates:
+        return await none_passed(job, parts)
+    match job.step.selection:
+        case "all":
+            return await _all(job, candidates)
+        case "vote":
+            ballots = [_ballot(await job.load(part.output)) for part in candidates]
+            # Counter keeps the first seen among equals: a tie goes to the lowest sample.
+            [(winner, _)] = Counter(ballots).most_common(1)
+            return await choose(job, candidates[ballots.index(winner)])
+        case _:
+            return await choose(job, candidates[0])
+
+
+async def choose(job: Job, part: Part) -> Outcome:
+    """The outcome in which that sample's output is the step's."""
+    assessment = await _assess(job, part)
+    return assessment.accept(verified=part.state == STEP_STATE_VERIFIED)
+
+
+async def none_passed(job: Job, parts: Sequence[Part]) -> Outcome:
+    """The failure of a step whose every sample failed."""
+    part = min(parts, key=lambda part: (not is_set(part.output), part.index))
+    code = Code.parse(part.error.code)
+    message = f"all {len(parts)} samples failed. Sample {part.index}: {part.error.message}"
+    if not is_set(part.output):
+        raise BatonError(code, message)
+    return (await _assess(job, part)).reject(code, message)
+
+
+async def _assess(job: Job, part: Part) -> Assessment:
+    trail = await _load(job, part.trail)
+    return Assessment(job, await job.variables(), await job.load(part.output), trail)
+
+
+async def _all(job: Job, parts: Sequence[Part]) -> Outcome:
+    outputs = [await _load(job, part.output) for part in parts]
+    trails = None
+    if job.node.step in job.program.trails_read:
+        trails = [await _load(job, part.trail) or dict(NO_TRAIL) for part in parts]
+    verified = {part.state for part in parts} == {STEP_STATE_VERIFIED}
+    return Assessment(job, await job.variables(), outputs, trails).accept(verified=verified)
+
+
+async def _load(job: Job, value: Value) -> Json:
+    return await job.load(value) if is_set(value) else None
+
+
+def _ballot(output: Json) -> str:
+    """Equal for outputs that differ only in key order, surrounding space, or 2 against 2.0."""
+    return json.dumps(_plain(output), sort_keys=True)
+
+
+def _plain(value: Json) -> Json:
+    match value:
+        case str():
+            return value.strip()
+        case float() if value.is_integer():
+            return int(value)
+        case list():
+            return [_plain(each) for each in value]
+        case dict():
+            return {key: _plain(each) for key, each in value.items()}
+        case _:
+            return value

@@ -1,0 +1,45 @@
+"""Where a hop's baton is sent: to a service, in a lane."""
+
+from enum import StrEnum
+
+from baton.mesh.v1 import baton_pb2
+from baton.mesh.v1.baton_pb2 import Header, Hop
+
+
+class Lane(StrEnum):
+    """Queues of one service, most urgent first.
+
+    Started tasks go before new ones, or a crowd of tasks would run breadth first and yield nothing
+    until the end. Single tasks go before a batch's rows, because somebody is waiting for each.
+    """
+
+    SINGLE = "single"
+    SINGLE_NEW = "single-new"
+    BATCH = "batch"
+    BATCH_NEW = "batch-new"
+
+    @property
+    def is_batch(self) -> bool:
+        return self in (Lane.BATCH, Lane.BATCH_NEW)
+
+
+_SERVICES = {
+    baton_pb2.HOP_KIND_ENTER: "executor",
+    baton_pb2.HOP_KIND_WORK: "executor",
+    baton_pb2.HOP_KIND_CALL: "executor",
+    baton_pb2.HOP_KIND_GATHER: "executor",
+    baton_pb2.HOP_KIND_FINISH: "executor",
+    baton_pb2.HOP_KIND_VERIFY: "verifier",
+    baton_pb2.HOP_KIND_SELECT: "verifier",
+    baton_pb2.HOP_KIND_PLAN: "planner",
+}
+
+
+def service_of(hop: Hop) -> str:
+    return _SERVICES[hop.kind]
+
+
+def lane_of(header: Header, hop: Hop) -> Lane:
+    if header.batch_id:
+        return Lane.BATCH_NEW if hop.first else Lane.BATCH
+    return Lane.SINGLE_NEW if hop.first else Lane.SINGLE

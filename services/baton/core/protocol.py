@@ -1,0 +1,281 @@
+"""How a task survives: commit, then publish, then acknowledge.
+
+Each task has a ledger, to which entries are appended by compare-and-set. An entry holds the
+task's whole state, including the hops that are pending. To commit is to append an entry in which
+one's own hop is no longer pending and its successors are. So:
+
+- A hop commits once. Whoever comes second finds it no longer pending, throws their own outcome
+  away, and sends the batons of the successors that the first may have died before sending.
+- Branches join with no owner, since each commit sees all earlier ones.
+- A task ends once, since its last entry has nothing pending. When the ledger is later erased,
+  no revision that anybody holds can match again.
+
+None of this relies on the broker's duplicate window, on clocks, or on a dead worker staying dead.
+These procedures do no I/O: they yield effects, for the runtime or a simulator to carry out.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from baton.core import limits, routing
+from baton.core.effects import (
+    Append,
+    Bury,
+    Discard,
+    Dispatch,
+    Erase,
+    Get,
+    Halt,
+    Perform,
+    Procedure,
+    Put,
+    Read,
+    ReadTombstone,
+    Record,
+    Schedule,
+    Send,
+    TakeTurn,
+)
+from baton.core.errors import BatonError, Code
+from baton.core.outcomes import Asked, Devised, Failed, Heard, Intends, Report
+from baton.core.tree import find_hop, lineage
+from baton.core.values import Blobs
+from baton.mesh.v1.baton_pb2 import Baton, Entry, Header, Hop, State, Stop, Value
+from baton.v1.task_pb2 import Answer
+
+FORMAT = 1
+"""The version of batons and ledgers that this release writes."""
+
+
+class Delivery(NamedTuple):
+    """What the runtime knows about how a baton arrived."""
+
+    token: str
+    """Different for every delivery of every baton."""
+    number: int
+    """1 for a baton's first delivery."""
+    fresh: bool
+    """Whether it was sent so recently that its task is very likely as it says."""
+    at: float
+
+
+def submit(header: Header, plan: Value, blobs: Blobs) -> Procedure[bool]:
+    """Start a task, unless its id is taken. Returns whether it was started."""
+    draft = routing.begin(header, plan, blobs)
+    if blobs:
+        yield Put(header.run, blobs)
+    revision = yield Append(draft.entry, 0)
+    record = Record(draft.state, revision) if revision else (yield Read(header.key))
+    # Read after writing: a ledger is only erased once its tombstone is there to be seen.
+    buried_run = yield ReadTombstone(header.key)
+    run = buried_run or (record.state.header.run if record else None)
+    if record and record.state.header.run != run:
+        yield Erase(header.key, record.revision)
+    elif record and revision:
+        yield from _hand_on(record, record.state.pending, draft.at)
+    elif record:  # Whoever came first may have died before sending anything.
+        yield from _replay(record, bytes.fromhex(record.state.header.run))
+    if blobs and (buried_run or run != header.run):
+        yield Discard(header.run)
+    return run == header.run
+
+
+def carry(baton: Baton, delivery: Delivery) -> Procedure[None]:
+    """Take a baton through its hop. Afterwards, and only then, it may be acknowledged."""
+    record: Record | None
+    if delivery.fresh and delivery.number == 1 and baton.HasField("state"):
+        record = Record(baton.state, baton.revision)
+    else:
+        record = yield from _read(baton.key, baton.revision)
+    hop = find_hop(record.state, baton.hop) if record else None
+    if record is None or hop is None:
+        yield from _replay(record, baton.hop)
+        return
+    plans = yield from _load_plans(record.state, hop)
+    if plans is None:
+        return
+    report: Report | None
+    if hop.HasField("question"):
+        report = Report(Heard(baton.answer), delivery.at)
+    else:
+        record, report = yield from _perform(record, hop, plans, delivery)
+    yield from _conclude(record, baton.hop, report, plans)
+
+
+def cancel(key: str, at: float) -> Procedure[None]:
+    """End a task, unless it has ended."""
+    while (record := (yield Read(key))) and not record.state.HasField("result"):
+        if (yield Append(routing.cancel(record.state, at).entry, record.revision)):
+            break
+    yield Halt(Stop(key=key))
+
+
+def retire(header: Header, revision: int, *, holds_values: bool) -> Procedure[None]:
+    """Clear a task from the broker, once its whole trail is in the database.
+
+    The ledger goes last, because its final entry is what brings the recorder back after a crash.
+    """
+    yield Bury(header)
+    if holds_values:
+        yield Discard(header.run)
+    yield Erase(header.key, revision)
+
+
+def answer_baton(record: Record, hop: Hop, answer: Answer) -> Dispatch:
+    """The baton that brings an answer to a waiting hop."""
+    header = record.state.header
+    baton = Baton(
+        format=FORMAT, key=header.key, hop=hop.id, revision=record.revision, answer=answer
+    )
+    return Dispatch(header, hop, baton)
+
+
+def _load_plans(state: State, hop: Hop) -> Procedure[dict[bytes, bytes] | None]:
+    """The large plans of the scopes around a hop. They cannot change while it is pending."""
+    plans = {}
+    for _, node in lineage(state, hop.node):
+        if (plan := node.run.plan).size:
+            plans[plan.digest] = yield Get(state.header.run, plan)
+    return None if None in plans.values() else plans
+
+
+def _perform(
+    record: Record, hop: Hop, plans: dict[bytes, bytes], delivery: Delivery
+) -> Procedure[tuple[Record, Report | None]]:
+    """Do the work. There is no report if the hop turns out to have been committed or stopped."""
+    if delivery.number >= limits.SUSPECT_DELIVERIES:
+        if hop.strikes >= limits.MAX_STRIKES and not hop.claim:
+            message = f"the worker died or froze each of the last {hop.strikes} times that it ran"
+            return record, Report(Failed(Code.CRASHED, message), delivery.at)
+        record, marked = yield from _mark(record, hop.id, _strike)
+        if marked is None:
+            return record, None
+    report: Report = yield Perform(record.state, hop, plans)
+    if not isinstance(report.outcome, Intends):
+        return record, report
+
+    question = report.outcome.if_claimed
+
+    def claim(hop: Hop) -> bool:
+        if question is not None and hop.claim:
+            return False
+        hop.claim = delivery.token if question is not None else ""
+        return True
+
+    # An idempotent call commits too, claiming nothing: that keeps a stopped task from acting.
+    record, marked = yield from _mark(record, hop.id, claim)
+    if marked is None:
+        return record, None
+    if question is not None and marked.claim != delivery.token:
+        return record, Report(Asked(question), report.at)
+    return record, (yield Perform(record.state, marked, plans, claimed=True))
+
+
+def _strike(hop: Hop) -> bool:
+    hop.strikes += 1
+    return True
+
+
+def _mark(
+    record: Record, hop_id: bytes, change: Callable[[Hop], bool]
+) -> Procedure[tuple[Record, Hop | None]]:
+    """Commit a change to a hop that stays pending, unless `change` declines to make one."""
+    record = yield from _await_turn(record)
+    while True:
+        entry = Entry(state=record.state)
+        hop = find_hop(entry.state, hop_id)
+        if hop is None or not change(hop):
+            return record, hop
+        if revision := (yield Append(entry, record.revision)):
+            return Record(entry.state, revision), hop
+        record = yield from _catch_up(record)
+
+
+def _conclude(
+    record: Record, hop_id: bytes, report: Report | None, plans: dict[bytes, bytes]
+) -> Procedure[None]:
+    """Commit the report and send its successors, or else send those of whoever came first."""
+    header = record.state.header
+    stored = bool(report and report.blobs)
+    if report and report.blobs:
+        yield Put(header.run, report.blobs)
+        if isinstance(report.outcome, Devised):
+            plans = plans | report.blobs
+    record = yield from _await_turn(record)
+    while report and (hop := find_hop(record.state, hop_id)):
+        draft = routing.advance(record.state, hop, report, plans)
+        if draft.blobs:
+            stored = True
+            yield Put(header.run, draft.blobs)
+        if revision := (yield Append(draft.entry, record.revision)):
+            if draft.stopped:
+                yield Halt(Stop(key=header.key, hops=draft.stopped))
+            successors = [hop for hop in draft.state.pending if hop.parent == hop_id]
+            yield from _hand_on(Record(draft.state, revision), successors, report.at)
+            return
+        record = yield from _catch_up(record)
+    yield from _replay(record, hop_id)
+    if stored:
+        yield from _tidy(header)
+
+
+def _await_turn(record: Record) -> Procedure[Record]:
+    if len(record.state.pending) > 1:
+        seen: Record | None = yield TakeTurn(record.state.header.key)
+        if seen and seen.revision > record.revision:
+            return seen
+    return record
+
+
+def _catch_up(record: Record) -> Procedure[Record]:
+    """The latest record. If the ledger is gone, one in which nothing is pending."""
+    header = record.state.header
+    latest = yield from _read(header.key, record.revision)
+    return latest or Record(State(header=header), 0)
+
+
+def _read(key: str, revision: int) -> Procedure[Record | None]:
+    """A record no older than one already seen, or None if the task has been cleared away."""
+    record: Record | None = yield Read(key)
+    if record.revision < revision if record else not (yield ReadTombstone(key)):
+        # As from a server that has lost its leadership and does not know yet. Believing it would
+        # drop a hop that is still pending.
+        raise BatonError(Code.UNAVAILABLE, f"the ledger {key} lacks its revision {revision}")
+    return record
+
+
+def _replay(record: Record | None, parent: bytes) -> Procedure[None]:
+    """Send again a committed hop's successors that have yet to commit."""
+    if record is None:
+        return
+    if record.state.HasField("result"):
+        yield Halt(Stop(key=record.state.header.key))
+    # A claimed hop's baton has evidently arrived, and a second would only cast doubt on the first.
+    successors = [hop for hop in record.state.pending if hop.parent == parent and not hop.claim]
+    yield from _hand_on(record, successors, None)
+
+
+def _hand_on(record: Record, hops: Iterable[Hop], committed_at: float | None) -> Procedure[None]:
+    """Send batons. Only those straight from their commit carry the state; others may be copies."""
+    header = record.state.header
+    dispatches = []
+    for hop in hops:
+        if not hop.HasField("question"):
+            baton = Baton(format=FORMAT, key=header.key, hop=hop.id, revision=record.revision)
+            dispatches.append(Dispatch(header, hop, baton))
+        elif hop.question.HasField("expire_time"):
+            expiry = answer_baton(record, hop, Answer(expired=True))
+            yield Schedule(expiry, hop.question.expire_time.seconds)
+            yield from _tidy(header)
+    if committed_at is not None and record.state.ByteSize() <= limits.BATON_STATE_BYTES:
+        for dispatch in dispatches:
+            dispatch.baton.state.CopyFrom(record.state)
+            dispatch.baton.committed_at = committed_at
+    if dispatches:
+        yield Send(dispatches)
+
+
+def _tidy(header: Header) -> Procedure[None]:
+    """Remove what was just stored, if the task was cleared away meanwhile."""
+    if (yield ReadTombstone(header.key)):
+        yield Discard(header.run)

@@ -1,0 +1,15 @@
+"""What follows from a hop's outcome. Every service asks these functions; none decides for itself.
+
+A task's state is a tree of what is under way. A *scope* runs a plan, and has a child for each
+running step. A *fan* has a child for each running item or sample. An *attempt* is a leaf, unless
+its step is a goal, when its child is another scope. Hops belong to nodes.
+
+An outcome goes to its hop's node, which issues more hops or ends. A node that ends tells its
+parent, which may start other children or end in turn. That is all that a join is: whichever
+commit finds that nothing else is awaited carries on.
+"""
+
+from baton.core.routing.draft import Draft
+from baton.core.routing.transitions import advance, begin, cancel
+
+__all__ = ["Draft", "advance", "begin", "cancel"]

@@ -1,0 +1,109 @@
+"""Trying a step, item or sample until it has an output or runs out of attempts."""
+
+from baton.core.errors import Code
+from baton.core.outcomes import Failed, Outcome, Produced, Proposed, Returned, Skipped, Turned
+from baton.core.routing.draft import Draft, Ending
+from baton.mesh.v1.baton_pb2 import (
+    HOP_KIND_CALL,
+    HOP_KIND_PLAN,
+    HOP_KIND_VERIFY,
+    HOP_KIND_WORK,
+    Attempt,
+    Hop,
+    Node,
+)
+from baton.v1.event_pb2 import (
+    STEP_STATE_FAILED,
+    STEP_STATE_SKIPPED,
+    STEP_STATE_UNVERIFIED,
+    STEP_STATE_VERIFIED,
+    AttemptFailed,
+    Event,
+)
+
+
+def launch(draft: Draft, node_id: int, node: Node) -> None:
+    """Start the node's next attempt."""
+    node.attempt.number += 1
+    node.attempt.started_s = draft.clock_s
+    step = draft.step_of(node)
+    if step.goal is not None:
+        scope_id, scope = draft.add_node(node_id, node)
+        scope.run.SetInParent()
+        draft.issue(HOP_KIND_PLAN, scope_id)
+    elif step.tool is not None:
+        draft.issue(HOP_KIND_CALL, node_id, step.tool)
+    else:
+        draft.issue(HOP_KIND_WORK, node_id)
+
+
+def on_outcome(draft: Draft, hop: Hop, node: Node, outcome: Outcome) -> None:
+    attempt = node.attempt
+    match outcome:
+        case Produced() | Skipped():
+            draft.finish(hop.node, ending_of(draft, node, outcome))
+        case Failed():
+            _fail(draft, hop.node, node, ending_of(draft, node, outcome))
+        case Proposed(output, trail):
+            attempt.output.CopyFrom(output)
+            attempt.ClearField("trail")
+            if trail is not None:
+                attempt.trail.CopyFrom(trail)
+            draft.issue(HOP_KIND_VERIFY, hop.node)
+        case Turned(trail, tools):
+            attempt.trail.CopyFrom(trail)
+            attempt.turns += 1
+            attempt.calls = len(tools)
+            attempt.ClearField("results")
+            for position, tool in enumerate(tools):
+                draft.issue(HOP_KIND_CALL, hop.node, tool, position)
+            if not tools:
+                draft.issue(HOP_KIND_WORK, hop.node)
+        case Returned(result):
+            attempt.results[hop.call].CopyFrom(result)
+            if len(attempt.results) == attempt.calls:
+                draft.issue(HOP_KIND_WORK, hop.node)
+        case _:
+            raise ValueError(f"an attempt cannot take {outcome}")
+
+
+def on_subtask_ended(draft: Draft, node_id: int, ending: Ending) -> None:
+    """A goal's plan has ended. Its result has yet to meet the goal step's own conditions."""
+    node = draft.state.nodes[node_id]
+    step = draft.step_of(node)
+    if ending.output is None:
+        _fail(draft, node_id, node, ending)
+    elif step.checks or step.extract or step.keep or step.output_schema is not None:
+        node.attempt.output.CopyFrom(ending.output)
+        node.attempt.verified = ending.state == STEP_STATE_VERIFIED
+        draft.issue(HOP_KIND_VERIFY, node_id)
+    else:
+        draft.finish(node_id, ending)
+
+
+def ending_of(draft: Draft, node: Node, outcome: Produced | Failed | Skipped) -> Ending:
+    """How a node ends if this outcome is its last."""
+    match outcome:
+        case Produced(output, trail, verified, kept):
+            state = STEP_STATE_VERIFIED if verified else STEP_STATE_UNVERIFIED
+            return Ending(state, output, trail, kept=kept)
+        case Failed(code, message, output, trail, kept):
+            error = draft.error_at(node, code, message)
+            return Ending(STEP_STATE_FAILED, output, trail, error, kept)
+        case Skipped():
+            return Ending(STEP_STATE_SKIPPED)
+
+
+def _fail(draft: Draft, node_id: int, node: Node, ending: Ending) -> None:
+    assert ending.error is not None
+    draft.note(node, Event(attempt_failed=AttemptFailed(error=ending.error)), ending.output)
+    number = node.attempt.number
+    if number >= draft.step_of(node).tries or not Code.parse(ending.error.code).retryable:
+        draft.finish(node_id, ending)
+        return
+    if node.attempt.calls:
+        draft.prune(node_id)
+    node.attempt.CopyFrom(
+        Attempt(number=number, feedback=ending.error, output=ending.output, trail=ending.trail)
+    )
+    launch(draft, node_id, node)

@@ -1,0 +1,179 @@
+"""The three things that can happen to a task: it begins, a hop commits, or it is cancelled."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from baton.core import budgets, ids
+from baton.core.errors import Code
+from baton.core.outcomes import (
+    Asked,
+    Entered,
+    Failed,
+    Heard,
+    Intends,
+    Outcome,
+    Produced,
+    Report,
+    Skipped,
+)
+from baton.core.plan import Step
+from baton.core.routing import attempts, fans, scopes
+from baton.core.routing.draft import Draft, Ending
+from baton.core.tree import ROOT, is_whole_step, needs_entry, path_of
+from baton.mesh.v1.baton_pb2 import HOP_KIND_ENTER, Header, Hop, Node, Result, State, Value
+from baton.v1.event_pb2 import (
+    STEP_STATE_FAILED,
+    STEP_STATE_SKIPPED,
+    STEP_STATE_UNVERIFIED,
+    STEP_STATE_VERIFIED,
+    Answered,
+    Event,
+    StepEnded,
+    Submitted,
+)
+from baton.v1.task_pb2 import TASK_STATE_CANCELLED, TASK_STATE_FILTERED, TASK_STATE_SUCCEEDED
+
+_FATAL = frozenset({Code.BUDGET_EXCEEDED, Code.INVALID_CONFIG})
+"""These are not one step's failures, so `on_fail` must not hide them."""
+
+
+def begin(header: Header, plan: Value, plans: Mapping[bytes, bytes]) -> Draft:
+    """A task's first commit."""
+    draft = Draft(State(header=header), bytes.fromhex(header.run), header.submitted_at, plans)
+    draft.note(None, Event(submitted=Submitted()), plan)
+    draft.add_node(0)
+    scopes.run(draft, ROOT, plan)
+    _settle(draft)
+    for hop in draft.state.pending:
+        hop.first = True
+    return draft
+
+
+def advance(state: State, hop: Hop, report: Report, plans: Mapping[bytes, bytes]) -> Draft:
+    """The commit of a pending hop."""
+    assert not isinstance(report.outcome, Intends)
+    draft = Draft(state, hop.id, report.at, plans)
+    draft.clock_s = hop.clock_s + report.worked_s
+    pending = draft.state.pending
+    del pending[next(position for position, each in enumerate(pending) if each.id == hop.id)]
+    node = draft.state.nodes[hop.node]
+    for event, value in report.notes:
+        draft.note(node, event, value)
+    if report.usage is not None:
+        budgets.add(draft.state.usage, report.usage)
+    _apply(draft, hop, node, report.outcome)
+    _settle(draft)
+    if report.usage is not None and not draft.ended:
+        refusal = budgets.exhausted(state.header.budget, draft.state.usage, wants_more=False)
+        if refusal:
+            draft.fail(draft.error_at(state.nodes[hop.node], Code.BUDGET_EXCEEDED, refusal))
+    return draft
+
+
+def cancel(state: State, at: float) -> Draft:
+    """The commit that cancels a running task."""
+    draft = Draft(state, b"", at, {})
+    draft.end(Result(state=TASK_STATE_CANCELLED))
+    return draft
+
+
+def _apply(draft: Draft, hop: Hop, node: Node, outcome: Outcome) -> None:
+    kind = node.WhichOneof("kind")
+    if isinstance(outcome, Asked | Heard):
+        _converse(draft, hop, node, outcome)
+    elif isinstance(outcome, Failed) and outcome.code in _FATAL:
+        draft.fail(draft.error_at(node, outcome.code, outcome.message))
+    elif kind == "attempt":
+        attempts.on_outcome(draft, hop, node, outcome)
+    elif kind == "run":
+        scopes.on_outcome(draft, hop.node, node, outcome)
+    elif isinstance(outcome, Entered) and outcome.items is not None:
+        fans.spread(draft, hop.node, node, outcome.count, outcome.items)
+    elif isinstance(outcome, Entered):
+        _open(draft, hop.node, node, draft.step_of(node))
+    else:  # A step that was not entered, or a fan that has been gathered.
+        assert isinstance(outcome, Produced | Failed | Skipped)
+        draft.finish(hop.node, attempts.ending_of(draft, node, outcome))
+
+
+def _converse(draft: Draft, hop: Hop, node: Node, outcome: Asked | Heard) -> None:
+    """Replace the hop by one that waits for an answer, or by one that has it."""
+    successor = draft.issue(hop.kind, hop.node, hop.tool, hop.call)
+    successor.origin = hop.origin or hop.id
+    if isinstance(outcome, Heard):
+        successor.answer.CopyFrom(outcome.answer)
+        answered = Answered(question_id=hop.question.question_id, answer=outcome.answer)
+        draft.note(node, Event(answered=answered))
+        return
+    header, question = draft.state.header, successor.question
+    question.CopyFrom(outcome.question)
+    question.question_id = ids.question_id(header.key, successor.id)
+    question.task_id, question.step = header.task_id, path_of(draft.state, node)
+    draft.note(node, Event(asked=question))
+
+
+def _settle(draft: Draft) -> None:
+    """Start and end nodes until only hops remain. A list, since plans outgrow Python's stack."""
+    while draft.agenda and not draft.ended:
+        node_id, ending = draft.agenda.popleft()
+        if node_id not in draft.state.nodes:
+            continue
+        node = draft.state.nodes[node_id]
+        if ending is not None:
+            _close(draft, node_id, node, ending)
+        elif needs_entry(step := draft.step_of(node)) and is_whole_step(node):
+            draft.issue(HOP_KIND_ENTER, node_id)
+        else:
+            _open(draft, node_id, node, step)
+
+
+def _open(draft: Draft, node_id: int, node: Node, step: Step) -> None:
+    if step.samples > 1 and not node.HasField("sample"):
+        fans.spread(draft, node_id, node, step.samples)
+        return
+    draft.count_step(node)
+    if not draft.ended:
+        attempts.launch(draft, node_id, node)
+
+
+def _close(draft: Draft, node_id: int, node: Node, ending: Ending) -> None:
+    if node_id == ROOT:
+        _end_task(draft, ending)
+        return
+    if ending.state == STEP_STATE_FAILED:
+        draft.prune(node_id)
+    is_scope = node.HasField("run")
+    if not is_scope:
+        if ending.state == STEP_STATE_FAILED and not node.HasField("sample"):
+            ending = _on_fail(draft.step_of(node), ending)
+        ended = StepEnded(state=ending.state, error=ending.error)
+        event = Event(step_ended=ended, duration_s=draft.clock_s - node.started_s)
+        draft.note(node, event, ending.output if ending.state != STEP_STATE_FAILED else None)
+    if not ending.kept and ending.state in scopes.DONE:
+        draft.end(Result(state=TASK_STATE_FILTERED, filtered_by=path_of(draft.state, node)))
+        return
+    # Protobuf keeps a removed node readable for as long as we hold it.
+    del draft.state.nodes[node_id]
+    if is_scope:
+        attempts.on_subtask_ended(draft, node.parent, ending)
+    elif node.parent == node.scope:
+        scopes.on_step_ended(draft, node.parent, node.step, ending)
+    else:
+        index = node.sample if node.HasField("sample") else node.item
+        fans.on_child_ended(draft, node.parent, index, ending)
+
+
+def _on_fail(step: Step, ending: Ending) -> Ending:
+    if step.on_fail == "skip":
+        return Ending(STEP_STATE_SKIPPED, error=ending.error)
+    if step.on_fail == "accept" and ending.output is not None:
+        return replace(ending, state=STEP_STATE_UNVERIFIED)
+    return ending
+
+
+def _end_task(draft: Draft, ending: Ending) -> None:
+    if ending.error is not None:
+        draft.fail(ending.error)
+    else:
+        verified = ending.state == STEP_STATE_VERIFIED
+        draft.end(Result(state=TASK_STATE_SUCCEEDED, output=ending.output, verified=verified))

@@ -1,0 +1,1 @@
+"""Runs steps: model turns, tools and sandboxed code."""

@@ -1,0 +1,117 @@
+"""One model's side of a conversation, as it is carried from hop to hop."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+from baton.core import jsonvalue, limits
+from baton.core.jsonvalue import Json
+from baton.v1.chat_pb2 import Message, ToolCall
+
+_SHORTEST_RESULT_CHARS = 200
+
+
+@dataclass
+class Conversation:
+    """Its messages are plain JSON, because workflows can read them as `trail.NAME.messages`."""
+
+    messages: list[Json] = field(default_factory=list)
+    unrecorded: int = 0
+    """How many messages at the end the task's trail has yet to see."""
+
+    @classmethod
+    def of(cls, data: Json) -> Self:
+        """The inverse of `dump`. It shares nothing that it may change."""
+        return cls(list(data["messages"]), data.get("unrecorded", 0))
+
+    def dump(self) -> dict[str, Json]:
+        return {"messages": self.messages, "unrecorded": self.unrecorded}
+
+    @property
+    def recorded(self) -> int:
+        return max(len(self.messages) - self.unrecorded, 0)
+
+    def add(self, role: str, content: str, **more: Json) -> None:
+        self.messages.append({"role": role, "content": content, **more})
+        self.unrecorded += 1
+
+    def add_reply(self, reply: Message) -> None:
+        """Add what the model just said. The trail has that, and all before it."""
+        message: dict[str, Json] = {"role": "assistant", "content": reply.content}
+        if reply.tool_calls:
+            message["tool_calls"] = [
+                {"id": call.id, "name": call.name, "arguments": call.arguments_json}
+                for call in reply.tool_calls
+            ]
+        self.messages.append(message)
+        self.unrecorded = 0
+
+    def add_result(self, call_id: str, logged: Json) -> None:
+        """Show the model how a call went, given its entry in the tool log."""
+        error = logged["error"]
+        text = f"Error: {error}" if error else jsonvalue.as_text(logged["result"])
+        self.add("tool", _clip(text, limits.TOOL_RESULT_SHOWN_CHARS), tool_call_id=call_id)
+
+    def as_request(self) -> list[Message]:
+        return [
+            Message(
+                role=message["role"],
+                content=message["content"],
+                images=message.get("images"),
+                tool_call_id=message.get("tool_call_id"),
+                tool_calls=[
+                    ToolCall(id=call["id"], name=call["name"], arguments_json=call["arguments"])
+                    for call in message.get("tool_calls", ())
+                ],
+            )
+            for message in self.messages
+        ]
+
+    def shrink(self, keep_first: int) -> bool:
+        """Make room in the model's context window. False if there is nothing left to give up.
+
+        Long tool results go first, and then the oldest turns after the first `keep_first` messages.
+        """
+        return self._halve_results() or self._drop_oldest(keep_first)
+
+    def _halve_results(self) -> bool:
+        results = {
+            position: message["content"]
+            for position, message in enumerate(self.messages)
+            if message["role"] == "tool"
+        }
+        longest = max(map(len, results.values()), default=0)
+        if longest <= 2 * _SHORTEST_RESULT_CHARS:
+            return False
+        for position, text in results.items():
+            clipped = _clip(text, longest // 2)
+            self.messages[position] = {**self.messages[position], "content": clipped}
+        return True
+
+    def _drop_oldest(self, keep_first: int) -> bool:
+        # Cut only in front of the model's own turns, so that no result loses its call.
+        turns = [
+            position
+            for position, message in enumerate(self.messages)
+            if position >= keep_first and message["role"] == "assistant"
+        ]
+        if len(turns) < 2:
+            return False
+        del self.messages[turns[0] : turns[max(len(turns) // 3, 1)]]
+        return True
+
+
+def _clip(text: str, most_chars: int) -> str:
+    if len(text) <= most_chars:
+        return text
+    note = f"\n[Clipped: this is the start of a result of {len(text):,} or more characters.]"
+    return text[: most_chars - len(note)] + note
+
+
+def is_repeating(log: Sequence[Json], turn_calls: int) -> bool:
+    """Whether the last few turns made the same calls, and got the same results."""
+    span = turn_calls * limits.MAX_REPEATED_TURNS
+    return (
+        len(log) >= span
+        and list(log[-span:]) == list(log[-turn_calls:]) * limits.MAX_REPEATED_TURNS
+    )

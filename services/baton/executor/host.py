@@ -1,0 +1,61 @@
+"""What a tool can have done on its task's behalf: model calls, memory and the sandbox."""
+
+from collections.abc import Mapping, Sequence
+
+from baton.core import jsonvalue, schemas
+from baton.core.errors import BatonError, Code
+from baton.core.jsonvalue import Json
+from baton.mesh.v1.inference_pb2 import GenerateRequest
+from baton.mesh.v1.memory_pb2 import AddNotesRequest, Note, SearchNotesRequest
+from baton.runtime.bus import patiently
+from baton.runtime.job import Job
+from baton.runtime.methods import ADD_NOTES, SEARCH_NOTES
+from baton.sandbox import Execution, Sandbox
+from baton.v1.chat_pb2 import Message
+
+
+class JobHost:
+    """Whatever a tool spends through it counts against the task's budget, and is in its trail."""
+
+    def __init__(self, job: Job, sandbox: Sandbox) -> None:
+        self._job = job
+        self._sandbox = sandbox
+
+    async def generate(
+        self, messages: Sequence[Json], *, model: str, schema: Json, params: Mapping[str, Json]
+    ) -> Json:
+        request = GenerateRequest(
+            model=model,
+            messages=[Message(role=each["role"], content=each["content"]) for each in messages],
+            schema_json="" if schema is None else jsonvalue.dumps(schema),
+            params_json=jsonvalue.dumps(dict(params)),
+        )
+        text = (await self._job.generate_usable(request, "tool")).content
+        if schema is None:
+            return text
+        try:
+            value = jsonvalue.loads(text)
+        except ValueError:
+            value = text
+        if violation := schemas.violation(schema, value):
+            raise BatonError(Code.INVALID_OUTPUT, f"the answer breaks the schema: {violation}")
+        return value
+
+    async def remember(self, text: str, key: str) -> None:
+        header = self._job.header
+        if header.memory.skip_write:
+            raise BatonError(Code.DENIED, "this task was submitted not to write to memory")
+        note = Note(key=key, text=text, source=header.task_id)
+        request = AddNotesRequest(namespace=header.memory.namespace, notes=[note])
+        await patiently(self._job.call, ADD_NOTES, request)
+
+    async def recall(self, query: str, k: int) -> Sequence[Json]:
+        memory = self._job.header.memory
+        if memory.skip_read:
+            return []
+        request = SearchNotesRequest(namespace=memory.namespace, query=query, k=k)
+        found = await patiently(self._job.call, SEARCH_NOTES, request)
+        return [{"key": hit.key, "text": hit.text, "score": hit.score} for hit in found.hits]
+
+    async def run_python(self, code: str) -> Execution:
+        return await self._sandbox.run(code, {})

@@ -1,0 +1,118 @@
+"""`prompt` steps: one model turn for each hop, until the model answers."""
+
+from baton.checks.assessment import Assessment, Variables, quote
+from baton.core import jsonvalue, templates
+from baton.core.errors import BatonError, Code
+from baton.core.jsonvalue import Json
+from baton.core.outcomes import Failed, Outcome
+from baton.core.values import is_set
+from baton.executor import turns
+from baton.executor.conversation import Conversation
+from baton.runtime.job import NO_TRAIL, Job
+
+_ROLES = ("system", "user", "assistant")
+
+
+async def take_turn(job: Job, variables: Variables, grants: turns.Grants) -> Outcome:
+    step, attempt = job.step, job.node.attempt
+    opening = await _opening(job, variables)
+    keep_first = len(opening.messages)
+    earlier = await job.load(attempt.trail) if is_set(attempt.trail) else NO_TRAIL
+    conversation = _resume(job, opening, earlier)
+    log = await turns.collect_results(job, earlier, conversation)
+
+    model = step.model[min(attempt.number, len(step.model)) - 1]
+    request = turns.request_for(model, step.params, opening_turn=not attempt.turns)
+    about = conversation.messages[keep_first - 1]["content"]
+    request.tools.extend(await grants.offers(job, step.tools, about))
+    if step.output_schema is not None and step.extract is None:
+        request.schema_json = jsonvalue.dumps(step.output_schema)
+    response = await turns.within_context(
+        conversation,
+        request,
+        keep_first,
+        lambda: job.generate(request, "step", recorded=conversation.recorded),
+    )
+
+    reply = response.message
+    if response.flaw or not step.tools:
+        del reply.tool_calls[:]
+    conversation.add_reply(reply)
+    trail = {"messages": conversation.messages, "tool_calls": log, "reasoning": reply.reasoning}
+    if response.flaw:  # With no output, so that `on_fail: accept` cannot pass it off as an answer.
+        return Failed(
+            Code.INVALID_OUTPUT, response.flaw, trail=job.store(trail, "the conversation")
+        )
+    if not reply.tool_calls:
+        return await Assessment(job, variables, reply.content, trail).first_look()
+    if attempt.turns + 1 >= step.max_turns:
+        message = f"the model was still calling tools after max_turns ({step.max_turns})"
+        raise BatonError(Code.TURN_LIMIT, message)
+    return turns.await_calls(job, trail, reply, await grants.granted(step.tools))
+
+
+def _resume(job: Job, opening: Conversation, earlier: Json) -> Conversation:
+    """The conversation that this turn continues."""
+    attempt = job.node.attempt
+    if attempt.turns:
+        return Conversation.of(earlier)
+    if not earlier["messages"]:
+        return opening
+    if earlier["tool_calls"]:  # The model must know what it has done, or it would do it again.
+        conversation = Conversation.of(earlier)
+    else:
+        conversation = opening
+        conversation.add("assistant", earlier["messages"][-1]["content"])
+    last = conversation.messages[-1]
+    conversation.messages[-1] = {**last, "content": last["content"] or "(no answer)"}
+    conversation.add("user", f"That was rejected: {attempt.feedback.message}\nTry again.")
+    return conversation
+
+
+async def _opening(job: Job, variables: Variables) -> Conversation:
+    step = job.step
+    conversation = Conversation()
+    if step.system is not None:
+        conversation.add("system", templates.render_text(step.system, variables))
+    if isinstance(step.prompt, list):
+        for turn in step.prompt:
+            conversation.add(turn.role, templates.render_text(turn.content, variables))
+    elif _is_chat(rendered := templates.render(step.prompt, variables)):
+        for message in rendered:
+            conversation.add(message["role"], message["content"])
+    elif isinstance(rendered, str):
+        conversation.add("user", rendered)
+    else:
+        conversation.add("user", templates.render_text(str(step.prompt), variables))
+    if step.images:
+        conversation.messages[-1]["images"] = await _images(job, variables)
+    return conversation
+
+
+def _is_chat(value: Json) -> bool:
+    return (
+        isinstance(value, list)
+        and bool(value)
+        and all(
+            isinstance(each, dict)
+            and each.get("role") in _ROLES
+            and isinstance(each.get("content"), str)
+            for each in value
+        )
+    )
+
+
+async def _images(job: Job, variables: Variables) -> list[str]:
+    uploaded = await job.load(job.header.images) if is_set(job.header.images) else {}
+    urls = []
+    for rendered in templates.render(job.step.images, variables):
+        for name in rendered if isinstance(rendered, list) else [rendered]:
+            url = uploaded.get(name, name) if isinstance(name, str) else ""
+            if not url.startswith("data:image/"):
+                raise BatonError(
+                    Code.INVALID_INPUT,
+                    f"the image {quote(name)} is neither a data: URL nor a picture that the "
+                    "client uploaded. Servers never open paths or addresses",
+                )
+            urls.append(url)
+    return urls

@@ -1,0 +1,149 @@
+"""Calling a tool. Every call, whether a step's or a model's, passes the one gate here."""
+
+import time
+
+from baton.checks.assessment import Assessment, Variables
+from baton.core import jsonvalue, templates
+from baton.core.errors import BatonError, Code
+from baton.core.jsonvalue import Json
+from baton.core.outcomes import Asked, Failed, Intends, Outcome, Returned
+from baton.core.tree import ROOT
+from baton.executor import people
+from baton.executor.host import JobHost
+from baton.runtime.job import NO_TRAIL, Job
+from baton.sandbox import Sandbox
+from baton.tools import policy
+from baton.tools.tool import ToolContext
+from baton.tools.toolbox import Toolbox
+from baton.v1.event_pb2 import Event, PolicyDecided, ToolCalled
+from baton.v1.task_pb2 import (
+    QUESTION_KIND_APPROVAL,
+    QUESTION_KIND_OUTCOME_UNKNOWN,
+    Error,
+    Question,
+)
+
+
+class _NotYet(Exception):
+    """The call needs a person's word or a claim before it can have a result."""
+
+    def __init__(self, outcome: Asked | Intends) -> None:
+        self.outcome = outcome
+
+
+class ToolCaller:
+    """Performs the call hops of one pool."""
+
+    def __init__(self, toolbox: Toolbox, sandbox: Sandbox) -> None:
+        self._toolbox = toolbox
+        self._sandbox = sandbox
+
+    async def for_step(self, job: Job, variables: Variables) -> Outcome | Intends:
+        """A `tool` step's call. An error fails the attempt."""
+        args = templates.render(job.step.args, variables)
+        try:
+            logged, error = await self._call(job, job.hop.tool, jsonvalue.dumps(args), variables)
+        except _NotYet as pause:
+            return pause.outcome
+        if error:
+            return Failed(error.code, error.message)
+        trail = {**NO_TRAIL, "tool_calls": [logged]}
+        return await Assessment(job, variables, logged["result"], trail).first_look()
+
+    async def for_model(self, job: Job, variables: Variables) -> Outcome | Intends:
+        """A call that a model asked for. An error goes back to the model."""
+        call = (await job.load(job.node.attempt.trail))["pending"][job.hop.call]
+        try:
+            logged, _ = await self._call(job, call["name"], call["arguments"], variables)
+        except _NotYet as pause:
+            return pause.outcome
+        return Returned(job.store(logged, "the tool's result"))
+
+    async def _call(
+        self, job: Job, name: str, arguments_json: str, variables: Variables
+    ) -> tuple[Json, BatonError | None]:
+        """The call's entry for the tool log, and its error."""
+        began = time.monotonic()
+        called = ToolCalled(tool=name, arguments_json=arguments_json)
+        result = failure = None
+        try:
+            result = await self._result(job, name, arguments_json, variables)
+        except BatonError as error:
+            if error.code is Code.BUDGET_EXCEEDED:
+                raise
+            if error.code is Code.OUTCOME_UNKNOWN:
+                raise _NotYet(Asked(_doubt(name, arguments_json, error.message))) from None
+            failure = error
+            called.error.CopyFrom(Error(code=error.code, message=error.message))
+        event = Event(tool_called=called, duration_s=time.monotonic() - began)
+        job.note(event, None if failure else job.store(result, "the tool's result"))
+        logged = {
+            "name": name,
+            "args": _parse(arguments_json),
+            "result": result,
+            "error": failure.message if failure else None,
+        }
+        return logged, failure
+
+    async def _result(self, job: Job, name: str, arguments_json: str, variables: Variables) -> Json:
+        if name != job.hop.tool:
+            raise BatonError(Code.TOOL_FAILED, f"there is no tool named {name} for this step")
+        answer = job.hop.answer
+        people.raise_if_refused(answer, f"the call to {name}")
+        if answer.HasField("value_json"):  # A person has found out how an earlier call went.
+            return jsonvalue.loads(answer.value_json)
+        args = _parse(arguments_json)
+        self._toolbox.check_arguments(name, args)
+        _pass_policy(job, name, args, arguments_json)
+        spec = self._toolbox.specs[name]
+        if spec.side_effects and not job.claimed:
+            cause = f"a worker stopped while it was calling {name}"
+            raise _NotYet(Intends(None if spec.idempotent else _doubt(name, arguments_json, cause)))
+        context = ToolContext(
+            idempotency_key=(job.hop.origin or job.hop.id).hex(),
+            task_id=job.header.task_id,
+            tenant=job.header.tenant,
+            input=variables["input"] if "input" in variables else await job.load(job.header.input),
+            step=job.node.step if job.node.scope == ROOT else job.path,
+            item=variables.get("item"),
+            sample=job.node.sample,
+            _host=JobHost(job, self._sandbox),
+        )
+        return await self._toolbox.call(name, args, context)
+
+
+def _pass_policy(job: Job, name: str, args: Json, arguments_json: str) -> None:
+    decision = policy.decide(job.mesh.settings.policy, name, args, job.header.tenant)
+    if decision.verdict == "ask" and job.hop.answer.approve:
+        return
+    decided = PolicyDecided(
+        tool=name, decision=decision.verdict, rule=decision.rule, call_hash=decision.call_hash
+    )
+    job.note(Event(policy_decided=decided))
+    if decision.verdict == "deny":
+        raise BatonError(Code.DENIED, f"the policy denies this call to {name} ({decision.rule})")
+    if decision.verdict == "ask":
+        question = Question(
+            kind=QUESTION_KIND_APPROVAL,
+            text=f"May {name} be called? ({decision.rule})",
+            tool=name,
+            arguments_json=arguments_json,
+        )
+        raise _NotYet(people.asking(question, decision.timeout_s))
+
+
+def _doubt(name: str, arguments_json: str, cause: str) -> Question:
+    return Question(
+        kind=QUESTION_KIND_OUTCOME_UNKNOWN,
+        text=f"outcome unknown: {cause}",
+        tool=name,
+        arguments_json=arguments_json,
+    )
+
+
+def _parse(arguments_json: str) -> Json:
+    """The arguments, or the model's text if it is not JSON, which validation then refuses."""
+    try:
+        return jsonvalue.loads(arguments_json)
+    except ValueError:
+        return arguments_json

@@ -1,0 +1,131 @@
+"""A model's turn, with tools: what prompts and dialogues have in common.
+
+A turn that calls tools ends its hop. The calls are committed as `pending` in the attempt's trail,
+each is made by a hop of its own, and the next turn finds their results.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
+
+from baton.core import jsonvalue, limits
+from baton.core.errors import BatonError, Code
+from baton.core.jsonvalue import Json
+from baton.core.outcomes import Turned
+from baton.executor.conversation import Conversation, is_repeating
+from baton.mesh.v1.inference_pb2 import EmbedRequest, GenerateRequest, ToolOffer
+from baton.runtime.job import Job
+from baton.runtime.methods import EMBED
+from baton.tools.catalogue import ToolCatalogue, matching
+from baton.tools.retrieval import ToolIndex
+from baton.tools.tool import ToolSpec
+from baton.v1.chat_pb2 import Message
+
+T = TypeVar("T")
+
+
+class Grants:
+    """Which tools a step may use, and which of those its model is shown."""
+
+    def __init__(self, catalogue: ToolCatalogue) -> None:
+        self._catalogue = catalogue
+        self._index = ToolIndex()
+
+    async def granted(self, globs: Sequence[str]) -> list[ToolSpec]:
+        if not globs:
+            return []
+        specs = await self._catalogue.specs()
+        if missing := [glob for glob in globs if not matching(specs, [glob])]:
+            raise BatonError(Code.TOOL_FAILED, f"no executor has a tool that matches {missing[0]}")
+        return matching(specs, globs)
+
+    async def offers(self, job: Job, globs: Sequence[str], about: str) -> list[ToolOffer]:
+        """Those granted by name, and the most relevant of those granted by a glob."""
+
+        async def embed(texts: Sequence[str]) -> list[Sequence[float]]:
+            response = await job.call(EMBED, EmbedRequest(texts=texts))
+            return [memoryview(vector).cast("f").tolist() for vector in response.vectors]
+
+        granted = await self.granted(globs)
+        shown = [spec for spec in granted if spec.name in globs]
+        others = [spec for spec in granted if spec.name not in globs]
+        shown += await self._index.most_relevant(others, about, limits.TOOLS_SHOWN, embed)
+        return [
+            ToolOffer(
+                name=spec.name,
+                description=spec.description,
+                parameters_json=jsonvalue.dumps(spec.parameters),
+            )
+            for spec in shown
+        ]
+
+
+def request_for(model: str, params: dict[str, Json], *, opening_turn: bool) -> GenerateRequest:
+    """`tool_choice: required` holds for the opening turn only, or the model could never answer."""
+    required = params.get("tool_choice") == "required"
+    if required:
+        params = {key: value for key, value in params.items() if key != "tool_choice"}
+    return GenerateRequest(
+        model=model,
+        params_json=jsonvalue.dumps(params) if params else "",
+        must_call_tool=required and opening_turn,
+    )
+
+
+async def within_context(
+    conversation: Conversation,
+    request: GenerateRequest,
+    keep_first: int,
+    send: Callable[[], Awaitable[T]],
+) -> T:
+    """Send the request with the conversation, giving up old parts until it fits the model."""
+    while True:
+        del request.messages[:]
+        request.messages.extend(conversation.as_request())
+        try:
+            return await send()
+        except BatonError as error:
+            if error.code is not Code.CONTEXT_OVERFLOW or not conversation.shrink(keep_first):
+                raise
+
+
+def await_calls(
+    job: Job, trail: dict[str, Json], reply: Message, granted: list[ToolSpec]
+) -> Turned:
+    """The outcome that has the reply's calls made."""
+    if len(reply.tool_calls) > limits.MAX_CALLS_PER_TURN:
+        raise BatonError(
+            Code.INVALID_OUTPUT,
+            f"the model made {len(reply.tool_calls)} tool calls at once; the limit is "
+            f"{limits.MAX_CALLS_PER_TURN} (MAX_CALLS_PER_TURN)",
+        )
+    pending = [
+        {"id": call.id, "name": call.name, "arguments": call.arguments_json}
+        for call in reply.tool_calls
+    ]
+    names = {spec.name for spec in granted}
+    # A call that was not granted gets a hop with no tool, which can only refuse it.
+    tools = [call.name if call.name in names else "" for call in reply.tool_calls]
+    return Turned(job.store({**trail, "pending": pending}, "the conversation"), tools)
+
+
+async def collect_results(
+    job: Job, trail: Json, conversation: Conversation, **about: Json
+) -> list[Json]:
+    """Show the model what its last calls gave. Returns the tool log with those calls added."""
+    attempt = job.node.attempt
+    log = list(trail["tool_calls"])
+    for position in range(attempt.calls):
+        log.append({**await job.load(attempt.results[position]), **about})
+        conversation.add_result(trail["pending"][position]["id"], log[-1])
+    # The log may begin with the calls of earlier attempts, which do not count as repeats.
+    if (
+        attempt.turns >= limits.MAX_REPEATED_TURNS
+        and attempt.calls
+        and is_repeating(log, attempt.calls)
+    ):
+        raise BatonError(
+            Code.TURN_LIMIT,
+            f"the model made the same call to {log[-1]['name']}, with the same result, "
+            f"{limits.MAX_REPEATED_TURNS} times running",
+        )
+    return log

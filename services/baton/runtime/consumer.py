@@ -1,0 +1,141 @@
+"""Taking messages from a durable consumer, with standing pulls, and keeping hold of them."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from baton.core.jsonvalue import Json
+from baton.runtime.bus import Bus, Msg, background, patiently
+from baton.runtime.streams import Stream, nanoseconds
+
+_PULL_LIFE_S = 2.0
+_PULL_TRUSTED_S = 1.4
+"""A pull is replaced before it expires, and so also if a restarted server has forgotten it."""
+TICK_S = 0.5
+"""How often the owner of a consumer must call `want`, at the least."""
+
+
+@dataclass(slots=True, eq=False)
+class Delivered:
+    """One delivery of a message."""
+
+    subject: str
+    data: bytes
+    headers: dict[str, str] | None
+    receipt: str
+    """The subject that acknowledges it."""
+    deliveries: int
+    sequence: int
+
+
+@dataclass(slots=True)
+class _Pull:
+    trusted_until: float
+    credit: int
+
+
+class Consumer:
+    """Delivers only as many messages as are asked for, and vouches for each until it is settled."""
+
+    def __init__(
+        self, bus: Bus, stream: Stream, name: str, ack_wait_s: float, subject: str = ""
+    ) -> None:
+        self.backlog = 0
+        """Messages that were waiting behind the last one delivered."""
+        self._bus = bus
+        self._address = f"{stream.name}.{name}"
+        self._ack_wait_s = ack_wait_s
+        self._inbox = bus.new_inbox()
+        self._pulls: deque[_Pull] = deque()
+        self._credit = 0
+        self._held: set[Delivered] = set()
+        self._request = {
+            "stream_name": stream.name,
+            "config": {
+                "durable_name": name,
+                "filter_subject": subject,
+                "ack_policy": "explicit",
+                "ack_wait": nanoseconds(ack_wait_s),
+                # Limits here would strand messages. Workers bound their own load and retries.
+                "max_deliver": -1,
+                "max_ack_pending": -1,
+                "max_waiting": 65_536,
+            },
+        }
+
+    @asynccontextmanager
+    async def delivering(self, receive: Callable[[Delivered], None]) -> AsyncIterator[None]:
+        """Hand what `want` asks for to `receive`, for the length of a block."""
+
+        async def on_message(message: Msg) -> None:
+            if message.reply:  # Others are notices that a pull has ended.
+                receive(self._accept(message))
+
+        await patiently(self._bus.api, f"CONSUMER.DURABLE.CREATE.{self._address}", self._request)
+        async with self._bus.listen(self._inbox, on_message):
+            yield
+
+    @asynccontextmanager
+    async def vouching(self) -> AsyncIterator[None]:
+        """Keep the broker from giving unsettled messages to others, for the length of a block."""
+        async with background(self._vouch()):
+            yield
+
+    async def want(self, count: int) -> None:
+        """Have about this many messages asked for and not yet delivered."""
+        now = time.monotonic()
+        while self._pulls and self._pulls[0].trusted_until < now:
+            self._credit -= self._pulls.popleft().credit
+            self.backlog = 0
+        if self._credit * 2 < count and self._bus.connected:
+            batch = count - self._credit
+            self._credit = count
+            self._pulls.append(_Pull(now + _PULL_TRUSTED_S, batch))
+            request = b'{"batch":%d,"expires":%d}' % (batch, nanoseconds(_PULL_LIFE_S))
+            await self._bus.send(f"$JS.API.CONSUMER.MSG.NEXT.{self._address}", request, self._inbox)
+
+    async def ack(self, delivered: Delivered) -> None:
+        """Be done with a message. If this is lost, the message comes again."""
+        self._held.discard(delivered)
+        await self._bus.send(delivered.receipt)
+
+    async def nak(self, delivered: Delivered, delay_s: float = 0) -> None:
+        """Have a message delivered again."""
+        self._held.discard(delivered)
+        await self._bus.send(delivered.receipt, b'-NAK {"delay":%d}' % nanoseconds(delay_s))
+
+    async def info(self) -> Json:
+        """The server's own account of the consumer."""
+        return await self._bus.api(f"CONSUMER.INFO.{self._address}")
+
+    def _accept(self, message: Msg) -> Delivered:
+        # $JS.ACK.[domain.account.]stream.consumer.deliveries.sequence.count.time.pending[.token]
+        tokens = message.reply.split(".")
+        deliveries, sequence, _, _, pending = tokens[4:9] if len(tokens) == 9 else tokens[6:11]
+        self.backlog = int(pending)
+        if self._pulls:
+            self._credit -= 1
+            self._pulls[0].credit -= 1
+            if not self._pulls[0].credit:
+                self._pulls.popleft()
+        delivered = Delivered(
+            message.subject,
+            message.data,
+            message.headers,
+            message.reply,
+            int(deliveries),
+            int(sequence),
+        )
+        self._held.add(delivered)
+        return delivered
+
+    async def _vouch(self) -> None:
+        seen: set[Delivered] = set()
+        while True:
+            await asyncio.sleep(self._ack_wait_s / 5)
+            for delivered in self._held & seen:
+                await self._bus.send(delivered.receipt, b"+WPI")
+            seen = set(self._held)

@@ -1,0 +1,210 @@
+"""One hop as a service sees it: what there is to do, and the means to do it."""
+
+import time
+from collections.abc import Mapping
+from functools import cached_property
+
+from cachetools import LRUCache
+
+from baton.core import budgets, jsonvalue, limits
+from baton.core.effects import Perform
+from baton.core.errors import BatonError, Code
+from baton.core.graph import Reads
+from baton.core.jsonvalue import Json
+from baton.core.outcomes import Intends, Note, Outcome, Report
+from baton.core.plan import Step
+from baton.core.program import Program, program_of
+from baton.core.tree import ROOT, lineage, path_of
+from baton.core.values import Blobs, is_set
+from baton.mesh.v1.baton_pb2 import Node, Scope, Value
+from baton.mesh.v1.call_pb2 import Origin
+from baton.mesh.v1.inference_pb2 import GenerateRequest, GenerateResponse
+from baton.runtime.bus import patiently
+from baton.runtime.mesh import Mesh
+from baton.runtime.methods import GENERATE, Method, Request, Response
+from baton.v1.chat_pb2 import Message, Usage
+from baton.v1.event_pb2 import Event, ModelCalled
+
+NO_TRAIL: Mapping[str, Json] = {"messages": [], "tool_calls": [], "reasoning": ""}
+
+# Parsing a large list again for each of its items would take quadratic time.
+_parsed = LRUCache[bytes, tuple[Json, int]](limits.VALUE_CACHE_BYTES, getsizeof=lambda hit: hit[1])
+
+
+class Job:
+    """Nothing done through a job counts until its report is committed."""
+
+    def __init__(self, mesh: Mesh, order: Perform) -> None:
+        self.mesh = mesh
+        self.state = order.state
+        self.header = order.state.header
+        self.hop = order.hop
+        self.node = order.state.nodes[order.hop.node]
+        self.claimed = order.claimed
+        self._plans = order.plans
+        self._began = time.monotonic()
+        self._blobs = Blobs()
+        self._notes: list[Note] = []
+        self._usage: Usage | None = None
+
+    @property
+    def path(self) -> str:
+        return path_of(self.state, self.node)
+
+    @property
+    def author(self) -> str:
+        """Who wrote the step."""
+        return "user" if self.node.scope == ROOT else "planner"
+
+    @cached_property
+    def program(self) -> Program:
+        """The plan that holds the step."""
+        return self.program_in(self.state.nodes[self.node.scope].run)
+
+    @cached_property
+    def step(self) -> Step:
+        return self.program.plan.steps[self.node.step]
+
+    def program_in(self, scope: Scope) -> Program:
+        """The plan of this hop's node or of one around it."""
+        return program_of(scope.plan.data or self._plans[scope.plan.digest])
+
+    def time_left(self) -> tuple[float, BatonError] | None:
+        """The seconds until the nearest time limit, and the error of passing it."""
+        left = []
+        if limit_s := self.header.budget.time_s:
+            error = BatonError(Code.BUDGET_EXCEEDED, budgets.refusal("time", limit_s))
+            left.append((limit_s - self.hop.clock_s, error))
+        for _, node in lineage(self.state, self.hop.node):
+            step = self._step_at(node) if node.HasField("attempt") else None
+            if step and step.timeout and step.kind != "ask":
+                error = BatonError(Code.TIMEOUT, f"it passed its timeout of {step.timeout:g} s")
+                left.append((step.timeout - (self.hop.clock_s - node.attempt.started_s), error))
+        return min(left, key=lambda limit: limit[0], default=None)
+
+    async def read(self, value: Value) -> bytes:
+        """A value's bytes."""
+        return value.data or await patiently(self.mesh.values.get, self.header.run, value)
+
+    async def load(self, value: Value) -> Json:
+        """A value's data. It may be shared with other hops, so it must not be changed."""
+        if not value.size:
+            return jsonvalue.loads(value.data)
+        hit = _parsed.get(value.digest)
+        if hit is None:
+            hit = jsonvalue.loads(await self.read(value)), value.size
+            _parsed[value.digest] = hit
+        return hit[0]
+
+    def store(self, data: Json, what: str) -> Value:
+        """The data as a value that an outcome can hold. `what` names it in an error."""
+        return self._blobs.wrap_json(data, what)
+
+    def store_bytes(self, data: bytes) -> Value:
+        return self._blobs.wrap(data)
+
+    async def variables(self) -> dict[str, Json]:
+        """What the step's templates, expressions and code see: only what they refer to."""
+        scope = self.state.nodes[self.node.scope].run
+        variables = await self.variables_in(scope, self.program.graph.reads[self.node.step])
+        if self.node.HasField("item"):
+            fans = (node.fan for _, node in lineage(self.state, self.hop.node))
+            items = next(fan.items for fan in fans if is_set(fan.items))
+            variables["item"] = (await self.load(items))[self.node.item]
+        if self.node.HasField("sample"):
+            variables["sample"] = self.node.sample
+        return variables
+
+    async def variables_in(self, scope: Scope, reads: Reads) -> dict[str, Json]:
+        """Those of a scope's values that `reads` names. A skipped step's output is null."""
+        outputs, trails = scope.outputs, scope.trails
+        variables = {
+            "steps": {
+                name: await self.load(outputs[name]) if name in outputs else None
+                for name in reads.steps
+            },
+            "trail": {
+                name: await self.load(trails[name]) if name in trails else dict(NO_TRAIL)
+                for name in reads.trails
+            },
+        }
+        if reads.input:
+            variables["input"] = await self.load(self.header.input)
+        if is_set(scope.goal):
+            variables["goal"] = await self.load(scope.goal)
+        return variables
+
+    def note(self, event: Event, value: Value | None = None) -> None:
+        """Add an event to the trail."""
+        self._notes.append(Note(event, value))
+
+    async def call(
+        self, method: Method[Request, Response], request: Request, *, patient: bool = True
+    ) -> Response:
+        """Call inference or memory on the task's behalf."""
+        header = self.header
+        origin = Origin(
+            tenant=header.tenant,
+            task_key=header.key,
+            batch=bool(header.batch_id),
+            submitted_at=header.submitted_at,
+        )
+        return await self.mesh.call(method, request, origin, key=self.hop.id, patient=patient)
+
+    async def generate(
+        self, request: GenerateRequest, purpose: str, *, speaker: str = "", recorded: int = 0
+    ) -> GenerateResponse:
+        """Ask a model, within the budget. The first `recorded` messages are in the trail already."""
+        if self._usage is None:
+            self._usage = Usage()
+        used = Usage()
+        for part in (self.state.usage, self._usage):
+            budgets.add(used, part)
+        if refusal := budgets.exhausted(self.header.budget, used, wants_more=True):
+            raise BatonError(Code.BUDGET_EXCEEDED, refusal)
+        request.variant = f"{self.path}/{self.node.attempt.number}/{len(self._notes)}"
+        began = time.monotonic()
+        response = await self.call(GENERATE, request)
+        budgets.add(self._usage, response.usage)
+        called = ModelCalled(
+            model=request.model,
+            purpose=purpose,
+            speaker=speaker,
+            prompt=request.messages[recorded:],
+            continued=recorded > 0,
+            reply=response.message,
+            usage=response.usage,
+            tools_json="" if recorded else _tools_json(request),
+        )
+        self.note(Event(model_called=called, duration_s=time.monotonic() - began))
+        return response
+
+    async def generate_usable(
+        self, request: GenerateRequest, purpose: str, *, speaker: str = "", recorded: int = 0
+    ) -> Message:
+        """Ask again if the answer is unusable, for callers that have no attempts of their own."""
+        for _ in range(limits.MAX_UNUSABLE_ANSWERS):
+            response = await self.generate(request, purpose, speaker=speaker, recorded=recorded)
+            if not response.flaw:
+                return response.message
+        message = f"the model {request.model} gave no usable answer: {response.flaw}"
+        raise BatonError(Code.INVALID_OUTPUT, message)
+
+    def report(self, outcome: Outcome | Intends) -> Report:
+        worked_s = time.monotonic() - self._began
+        return Report(outcome, time.time(), worked_s, self._usage, self._notes, self._blobs)
+
+    def _step_at(self, node: Node) -> Step:
+        return self.program_in(self.state.nodes[node.scope].run).plan.steps[node.step]
+
+
+def _tools_json(request: GenerateRequest) -> str:
+    tools = [
+        {
+            "name": tool.name,
+            "description": tool.description,
+            "parameters": jsonvalue.loads(tool.parameters_json),
+        }
+        for tool in request.tools
+    ]
+    return jsonvalue.dumps(tools) if tools else ""

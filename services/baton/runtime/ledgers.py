@@ -1,0 +1,165 @@
+"""Tasks' ledgers in JetStream, and the carrying out of the protocol's effects on them."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+from baton.core import effects, limits
+from baton.core.effects import Effect, Procedure, Record
+from baton.core.errors import BatonError, Code
+from baton.core.outcomes import Report
+from baton.core.values import Blobs
+from baton.mesh.v1.baton_pb2 import Entry, Header, State, Tombstone, Trail, Value
+from baton.runtime.bus import Bus, Msg, patiently
+from baton.runtime.queues import Queues
+from baton.runtime.store import Store
+from baton.runtime.streams import LEDGERS, TOMBSTONES
+
+T = TypeVar("T")
+
+STOP_SUBJECT = "baton.stop"
+
+
+class _Turns:
+    """Lets one process's hops of a task commit one after another, rather than collide."""
+
+    def __init__(self) -> None:
+        self.lock = asyncio.Lock()
+        self.latest: Record | None = None
+
+
+class Ledgers:
+    """The only code that reads or writes a ledger."""
+
+    def __init__(self, bus: Bus, values: Store, pool_of: Callable[[str], str]) -> None:
+        self.queues = Queues(bus, pool_of)
+        self._bus = bus
+        self._values = values
+        self._turns = WeakValueDictionary[str, _Turns]()
+
+    async def run(
+        self,
+        procedure: Procedure[T],
+        perform: Callable[[effects.Perform], Awaitable[Report]] | None = None,
+    ) -> T:
+        """Carry out a procedure's effects, waiting out any outage of the broker."""
+        turn: _Turns | None = None
+        answer: Any = None
+        try:
+            while True:
+                effect = procedure.send(answer)
+                if turn and isinstance(effect, effects.Perform | effects.Send | effects.TakeTurn):
+                    turn.lock.release()
+                    turn = None
+                if isinstance(effect, effects.Perform):
+                    assert perform is not None
+                    answer = await perform(effect)
+                elif isinstance(effect, effects.TakeTurn):
+                    wanted = self._turns.setdefault(effect.key, _Turns())
+                    await wanted.lock.acquire()
+                    turn, answer = wanted, wanted.latest
+                else:
+                    answer = await patiently(self._do, effect)
+                    if turn and answer and isinstance(effect, effects.Append):
+                        turn.latest = Record(effect.entry.state, answer)
+        except StopIteration as stop:
+            result: T = stop.value
+            return result
+        finally:
+            if turn:
+                turn.lock.release()
+
+    async def read(self, key: str) -> Record | None:
+        """A task's latest record, while it is in the broker."""
+        stored = await self._bus.last(LEDGERS.name, LEDGERS.subject(key))
+        entry = await self.open(stored.data) if stored else None
+        return Record(entry.state, stored.sequence) if stored and entry else None
+
+    async def entries(self, key: str, after: int) -> AsyncIterator[tuple[int, Entry]]:
+        """A task's entries past a revision, with their revisions, while they are in the broker."""
+        while stored := await self._bus.following(LEDGERS.name, LEDGERS.subject(key), after):
+            after = stored.sequence
+            if entry := await self.open(stored.data):
+                yield after, entry
+
+    async def buried_run(self, key: str) -> str | None:
+        """The run of the task with that key, if it has been recorded and its id is still taken."""
+        stored = await self._bus.last(TOMBSTONES.name, TOMBSTONES.subject(key))
+        return Tombstone.FromString(stored.data).run if stored else None
+
+    @asynccontextmanager
+    async def changes(self, key: str) -> AsyncIterator[asyncio.Event]:
+        """An event that is set when somebody tries to commit to the task. Only a hint."""
+        changed = asyncio.Event()
+
+        async def notice(_: Msg) -> None:
+            changed.set()
+
+        async with self._bus.listen(LEDGERS.subject(key), notice):
+            yield changed
+
+    async def open(self, data: bytes) -> Entry | None:
+        """The entry in a ledger's message. None if its task is being cleared away."""
+        entry = Entry.FromString(data)
+        if not entry.HasField("overflow"):
+            return entry
+        whole = await self.value(entry.state.header.run, entry.overflow)
+        return None if whole is None else Entry.FromString(whole)
+
+    async def trail_of(self, entry: Entry) -> Trail | None:
+        """An entry's events with their values filled in. None if its task is being cleared away."""
+        for position, value in entry.values.items():
+            data = await self.value(entry.state.header.run, value)
+            if data is None:
+                return None
+            entry.trail.events[position].value_json = data.decode()
+        return entry.trail
+
+    async def value(self, run: str, value: Value) -> bytes | None:
+        """A value's bytes. None if its task is being cleared away."""
+        try:
+            return await self._values.get(run, value)
+        except BatonError as error:
+            if error.code is Code.NOT_FOUND:
+                return None
+            raise
+
+    def _do(self, effect: Effect) -> Awaitable[Any]:
+        match effect:
+            case effects.Append(entry, revision):
+                return self._append(entry, revision)
+            case effects.Send(dispatches):
+                return self.queues.send(dispatches)
+            case effects.Read(key):
+                return self.read(key)
+            case effects.ReadTombstone(key):
+                return self.buried_run(key)
+            case effects.Bury(header):
+                tombstone = Tombstone(run=header.run).SerializeToString()
+                return self._bus.append(TOMBSTONES.subject(header.key), tombstone)
+            case effects.Erase(key, revision):
+                return self._bus.purge(LEDGERS.name, LEDGERS.subject(key), revision)
+            case effects.Put(run, blobs):
+                return self._values.put(run, blobs)
+            case effects.Get(run, value):
+                return self.value(run, value)
+            case effects.Discard(run):
+                return self._values.discard(run)
+            case effects.Schedule(dispatch, at):
+                return self.queues.schedule(dispatch, at)
+            case effects.Halt(stop):
+                return self._bus.send(STOP_SUBJECT, stop.SerializeToString())
+            case _:
+                raise TypeError(f"not an effect on the broker: {effect}")
+
+    async def _append(self, entry: Entry, revision: int) -> int | None:
+        header = entry.state.header
+        data = entry.SerializeToString()
+        if len(data) > limits.MESSAGE_BYTES:
+            blobs = Blobs()
+            stub = State(header=Header(key=header.key, run=header.run))
+            data = Entry(state=stub, overflow=blobs.wrap(data)).SerializeToString()
+            await self._values.put(header.run, blobs)
+        return await self._bus.append_after(LEDGERS.subject(header.key), data, revision)

@@ -1,0 +1,67 @@
+"""The queues of batons, and the timers that feed them later."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+
+from baton.config.tools import DEFAULT_POOL
+from baton.core import ids
+from baton.core.effects import Dispatch
+from baton.core.lanes import lane_of, service_of
+from baton.runtime.bus import Bus, patiently
+from baton.runtime.streams import HELD, HOPS
+
+_SWEEP_S = 1.0
+
+
+class Queues:
+    """Puts each baton where its service, pool and lane will find it."""
+
+    def __init__(self, bus: Bus, pool_of: Callable[[str], str]) -> None:
+        self._bus = bus
+        self._pool_of = pool_of
+
+    async def send(self, dispatches: Sequence[Dispatch]) -> None:
+        """Queue batons. Repeating this is harmless."""
+        if len(dispatches) == 1:
+            await self._send(dispatches[0])
+        else:
+            await asyncio.gather(*map(self._send, dispatches))
+
+    async def schedule(self, dispatch: Dispatch, at: int) -> None:
+        """Store a baton, to be queued by whichever sweep first finds it due."""
+        tokens = (dispatch.header.run, "timer", str(at), dispatch.hop.id.hex())
+        subject = HELD.subject(*tokens, *self._queue_of(dispatch))
+        await self._bus.append(subject, dispatch.baton.SerializeToString())
+
+    async def sweep_timers(self) -> None:
+        """Queue the batons that fall due, for ever. Any number of processes may do so."""
+        while True:
+            await patiently(self._sweep)
+            await asyncio.sleep(_SWEEP_S)
+
+    async def _sweep(self) -> None:
+        query = {"subjects_filter": HELD.subject("*", "timer", ">")}
+        info = await self._bus.api(f"STREAM.INFO.{HELD.name}", query)
+        for subject in info["state"].get("subjects", ()):
+            at, hop, *queue = subject.split(".")[4:]
+            if int(at) <= time.time() and (timer := await self._bus.last(HELD.name, subject)):
+                await self._bus.append(HOPS.subject(*queue), timer.data, _once(f"{hop}-timer"))
+                await self._bus.purge(HELD.name, subject)
+
+    async def _send(self, dispatch: Dispatch) -> None:
+        baton = dispatch.baton
+        data = baton.SerializeToString()
+        message_id = ids.digest(data) if baton.HasField("answer") else baton.hop
+        subject = HOPS.subject(*self._queue_of(dispatch))
+        await self._bus.append(subject, data, _once(message_id.hex()))
+
+    def _queue_of(self, dispatch: Dispatch) -> tuple[str, str, str]:
+        header, hop, _ = dispatch
+        pool = self._pool_of(hop.tool) if hop.tool else DEFAULT_POOL
+        return service_of(hop), pool, lane_of(header, hop)
+
+
+def _once(message_id: str) -> dict[str, str]:
+    """Lets the broker drop a recent copy. That saves work; the ledger makes it correct."""
+    return {"Nats-Msg-Id": message_id}

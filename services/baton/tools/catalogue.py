@@ -1,0 +1,64 @@
+"""Every pool's tools, as its executors last described them. Nobody else loads their code."""
+
+import json
+import time
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
+from fnmatch import fnmatchcase
+
+from baton.config.tools import DEFAULT_POOL
+from baton.core.validation import Catalogue
+from baton.runtime.bus import patiently
+from baton.runtime.mesh import Mesh
+from baton.runtime.streams import CATALOGUE
+from baton.tools.tool import ToolSpec
+
+_TRUSTED_S = 2.0
+
+
+async def publish_pool(mesh: Mesh, pool: str, specs: Iterable[ToolSpec]) -> None:
+    """Describe a pool's tools. The description outlives the pool's executors."""
+    data = zlib.compress(json.dumps([asdict(spec) for spec in specs]).encode())
+    await patiently(mesh.bus.append, CATALOGUE.subject(pool), data)
+
+
+def matching(specs: Mapping[str, ToolSpec], globs: Sequence[str]) -> list[ToolSpec]:
+    """The tools that any of the names or globs grants."""
+    return [spec for name, spec in specs.items() if any(fnmatchcase(name, glob) for glob in globs)]
+
+
+class ToolCatalogue:
+    """A recent copy of all the pools' descriptions."""
+
+    def __init__(self, mesh: Mesh) -> None:
+        self._mesh = mesh
+        self._pools = {DEFAULT_POOL, *mesh.settings.tools.pools}
+        self._described: dict[str, tuple[int, list[ToolSpec]]] = {}
+        self._specs: dict[str, ToolSpec] = {}
+        self._trusted_until = 0.0
+
+    async def specs(self) -> Mapping[str, ToolSpec]:
+        """The tools of every pool that has ever started, by name."""
+        if time.monotonic() > self._trusted_until:
+            for pool in sorted(self._pools):
+                await patiently(self._refresh, pool)
+            self._specs = {s.name: s for _, specs in self._described.values() for s in specs}
+            if self._complete:
+                self._trusted_until = time.monotonic() + _TRUSTED_S
+        return self._specs
+
+    async def names(self) -> Catalogue:
+        """What a plan may use. Tools go unchecked until every pool has started once."""
+        tools = frozenset(await self.specs())
+        return Catalogue(frozenset(self._mesh.settings.models), tools if self._complete else None)
+
+    @property
+    def _complete(self) -> bool:
+        return len(self._described) == len(self._pools)
+
+    async def _refresh(self, pool: str) -> None:
+        stored = await self._mesh.bus.last(CATALOGUE.name, CATALOGUE.subject(pool))
+        if stored and stored.sequence != self._described.get(pool, (0,))[0]:
+            specs = [ToolSpec(**spec) for spec in json.loads(zlib.decompress(stored.data))]
+            self._described[pool] = stored.sequence, specs

@@ -1,0 +1,1 @@
+"""Applies the checks that need a sandbox or a model."""
