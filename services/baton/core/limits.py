@@ -130,6 +130,30 @@ TRITON_TEXTS_PER_REQUEST = 32
 """For embedding. The Triton model's `max_batch_size` must be at least this."""
 
 # Memory
+MAX_NOTE_CHARS = 32 * KIB
+"""One note, query or goal."""
+MAX_MEMORY_NAME_CHARS = 512
+"""A namespace, key, source or fingerprint."""
+MAX_ENTRIES_PER_CALL = 1000
+"""Notes added, entries listed, or ids and keys forgotten."""
+MAX_SEARCH_HITS = 100
+MAX_QUERY_WORDS = 32
+"""Keyword search ignores the rest of a longer query."""
+MAX_FINGERPRINTS_PER_PLAN = 32
+"""Near-duplicate goals merged into one entry. The next starts another."""
+PLANNING_LEASE_S = 90.0
+"""How long the tasks with one goal wait for the one that is planning it."""
+MAX_PLANNING_LEASES = 4
+"""Tries at one goal's plan, in a row, before its tasks stop waiting for a better one."""
+DRAFT_LIFETIME_S = 600.0
+"""How long an unverified plan is offered after it was written or last worked."""
+LEARNED_TASK_RETENTION_S = 7 * 24 * 3600.0
+"""How long a repeated report of a task is recognised."""
+
+# Database
+DATABASE_CONNECT_TIMEOUT_S = 5.0
+DATABASE_TIMEOUT_S = 60.0
+"""One PostgreSQL statement, or a wait for SQLite's write lock."""
 
 # The private broker
 NATS_INSTALL_STEP_S = 300

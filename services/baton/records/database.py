@@ -1,0 +1,93 @@
+"""The way to the database: SQLite in the data folder, or PostgreSQL.
+
+Opening touches nothing. The first use brings the schema up to date, and any use that finds the
+database away raises UNAVAILABLE, so a service starts and survives without it.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+
+from sqlalchemy import MetaData, Table
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from baton.config.settings import Settings
+from baton.records.engines import Location, is_outage
+from baton.records.migrations.upgrade import upgrade
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_N_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+    }
+)
+
+
+class Database:
+    """A pool of connections to a database whose schema is current."""
+
+    def __init__(self, location: Location) -> None:
+        self.engine = location.create_engine()
+        self.is_sqlite = location.is_sqlite
+        self._location = location
+        self._upgrade: asyncio.Task[None] | None = None
+        # SQLite has one writer at a time. Queueing here is fairer than its own sleep and retry.
+        self._turn_to_write: AbstractAsyncContextManager[None] = (
+            asyncio.Lock() if self.is_sqlite else nullcontext()
+        )
+
+    def insert(self, table: Table) -> postgresql.Insert | sqlite.Insert:
+        """An INSERT that has this database's `on_conflict_…` methods."""
+        return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
+
+    @asynccontextmanager
+    async def connect(self) -> AsyncIterator[AsyncConnection]:
+        """A connection for reading. Nothing done on it is committed."""
+        await self._ensure_schema()
+        connection = await self._location.connect(self.engine)
+        try:
+            try:
+                yield connection
+            finally:
+                await asyncio.shield(connection.close())
+        except (DBAPIError, OSError) as error:
+            if is_outage(error):
+                raise self._location.unavailable(error) from None
+            raise
+
+    @asynccontextmanager
+    async def begin(self) -> AsyncIterator[AsyncConnection]:
+        """A transaction for writing, durable once the block has ended. Do not nest them."""
+        await self._ensure_schema()
+        async with self._turn_to_write, self.connect() as connection:
+            await connection.execution_options(writes=True)
+            async with connection.begin():
+                yield connection
+
+    async def _ensure_schema(self) -> None:
+        # Callers share one attempt, or each in turn would sit out the timeout of a dead server.
+        attempt = self._upgrade
+        if attempt is None or (attempt.done() and (attempt.cancelled() or attempt.exception())):
+            attempt = self._upgrade = asyncio.create_task(upgrade(self._location))
+        await asyncio.shield(attempt)
+
+    async def close(self) -> None:
+        """Close every connection."""
+        if self._upgrade is not None:
+            self._upgrade.cancel()
+            await asyncio.gather(self._upgrade, return_exceptions=True)
+        await self.engine.dispose()
+
+
+@asynccontextmanager
+async def open_database(settings: Settings) -> AsyncIterator[Database]:
+    """The configured database, which need not be up yet."""
+    database = Database(Location.of(settings))
+    try:
+        yield database
+    finally:
+        await database.close()
