@@ -77,6 +77,14 @@ class ModelSettings(Section):
         """Every endpoint, once each. Empty for `local`."""
         return (self.url,) if isinstance(self.url, str) else tuple(dict.fromkeys(self.url))
 
+    def anchored_at(self, folder: Path) -> Self:
+        """These settings, with relative paths starting from the folder."""
+        if self.path:
+            return self.model_copy(update={"path": folder / self.path.expanduser()})
+        if self.tokenizer and (folder / self.tokenizer).is_dir():
+            return self.model_copy(update={"tokenizer": str(folder / self.tokenizer)})
+        return self
+
     @model_validator(mode="before")
     @classmethod
     def _fill_local_defaults(cls, data: Any) -> Any:

@@ -96,10 +96,12 @@ class Admission:
     def _dispatch(self) -> None:
         loop = asyncio.get_running_loop()
         now, replicas = loop.time(), self._replicas()
+        for endpoint in self._queues:
+            endpoint.share_among(replicas)
         if all(each.hopeless and now < each.resting_until for each in self._queues):
             self._turn_all_away()
         while (ready_at := max(self._requests.ready_at, self._tokens.ready_at)) <= now:
-            if (choice := self._choose(now, replicas)) is None:
+            if (choice := self._choose(now)) is None:
                 break
             home, endpoint = choice
             waiter = heapq.heappop(self._queues[home])
@@ -113,9 +115,9 @@ class Admission:
         if pauses and any(self._queues.values()):
             self._timer = loop.call_at(min(pauses), self._dispatch)
 
-    def _choose(self, now: float, replicas: int) -> tuple[Endpoint, Endpoint] | None:
+    def _choose(self, now: float) -> tuple[Endpoint, Endpoint] | None:
         """The home of the most deserving call that can go now, and where it goes."""
-        free = [endpoint for endpoint in self._queues if endpoint.has_room(now, replicas)]
+        free = [endpoint for endpoint in self._queues if endpoint.has_room(now)]
         if not free:
             return None
         heads = {home: head for home in self._queues if (head := self._head(home))}

@@ -17,17 +17,20 @@ from dataclasses import dataclass
 _FIRST_LIMIT = 20
 _DOUBLING_MUST_GAIN = 1.35
 # Steps are logarithms of the factor by which the limit changes.
-_MIN_STEP, _FIRST_STEP, _MAX_STEP = 0.06, 0.15, 0.7
+_MIN_STEP, _FIRST_STEP, _MAX_STEP = 0.04, 0.15, 0.4
 _RUN_BEFORE_GROWING = 4
-# A tenth more calls must give this share of a tenth more throughput.
-_WORTHWHILE_GAIN = 0.15
+# Throughput must grow by at least this share of the growth in calls.
+_WORTHWHILE_GAIN = 0.1
 _MIN_CALLS, _MAX_CALLS = 32, 400
-_STANDARD_ERRORS = 1.5
+_STANDARD_ERRORS = 2.5
 # Below this share of the limit, demand decides the throughput and a trial says nothing.
 _IN_USE = 0.8
 _BACK_OFF = 0.75
-_SETTLE = 1.0
-_ROUNDS = 0.5
+# When the best limit is out of range, this many trials pass between looks in the other direction.
+_TRIALS_AT_BOUND = 10
+# A change of speed that the step cannot explain means that the search must begin again.
+_SERVER_CHANGED = 0.2
+_STEP_PER_NOISE = 0.7
 
 
 @dataclass(slots=True)
@@ -80,6 +83,11 @@ class AdaptiveLimit:
         self._trial: _Trial | None = None
         self._calls_to_settle = 0
         self._calls_until_back_off = 0
+        self._has_backed_off = False
+
+    def set_ceiling(self, ceiling: int) -> None:
+        self._ceiling = ceiling
+        self.value = min(self.value, ceiling)
 
     def completed(
         self, now: float, seconds: float, tokens: float, running: int, replicas: int
@@ -91,7 +99,7 @@ class AdaptiveLimit:
             return
         trial = self._trial = self._trial or _Trial(now - seconds)
         trial.add(now, tokens / max(seconds, 1e-6), running)
-        if trial.calls < max(_MIN_CALLS, self.value * (1 if self._doubling else _ROUNDS)):
+        if trial.calls < max(_MIN_CALLS, self.value if self._doubling else self.value / 2):
             return
         if trial.running < _IN_USE * self.value:
             self._before = self._trial = None
@@ -103,10 +111,12 @@ class AdaptiveLimit:
             self._compare(self._before, trial, replicas)
 
     def overloaded(self, running: int) -> None:
-        """Back off, but once for a burst of refusals: an outage must not shrink it to nothing."""
-        if self._calls_until_back_off > 0:
+        """Back off, once for a burst of refusals, and only if the limit could be their cause."""
+        if self._calls_until_back_off > 0 or running < self.value / 2:
             return
-        self._doubling = False
+        # One burst may have been a restart. A second is the server's limit.
+        self._doubling &= not self._has_backed_off
+        self._has_backed_off = True
         self._step, self._direction, self._run = _MIN_STEP, 1, 0
         self._set(min(self.value, running) * _BACK_OFF)
         self._before = None
@@ -122,26 +132,39 @@ class AdaptiveLimit:
         # The server had room for about as many more calls as it gave more throughput.
         self._doubling = False
         self._direction = 1 if gain > 1 else -1
-        self._set(self.value / 2 * min(max(gain, _BACK_OFF), 2))
+        if self.value <= 2 * _FIRST_LIMIT:  # Nothing has yet shown how far down the best is.
+            self._step = _MAX_STEP
+        self._set(before.running * min(max(gain, _BACK_OFF), 2) if before else self.value)
         self._before = None
 
     def _compare(self, before: _Trial, trial: _Trial, replicas: int) -> None:
+        more_calls = math.log(trial.running / before.running)
+        faster = trial.log_speed - before.log_speed
         # The server's load changed by only this replica's part of it. Judging by its own
         # throughput, each replica would gain by crowding out the others, without end.
-        more_load = math.log(trial.running / before.running) / replicas
-        gain = trial.log_speed - before.log_speed + (1 - _WORTHWHILE_GAIN) * more_load
-        clear = abs(gain) >= _STANDARD_ERRORS * math.sqrt(trial.variance + before.variance)
-        if clear or trial.calls >= min(_MAX_CALLS, 2 * before.calls):
-            self._move(self._direction if gain > 0 else -self._direction)
+        gain = faster + (1 - _WORTHWHILE_GAIN) * more_calls / replicas
+        noise = math.sqrt(trial.variance + before.variance)
+        margin = _STANDARD_ERRORS * noise
+        if abs(faster) > 2 * abs(more_calls) + margin + _SERVER_CHANGED:
+            self._step, self._run = _MAX_STEP, 0
+            self._direction = 1 if faster > 0 else -1
+            self._move(self._direction)
+        elif abs(gain) >= margin or trial.calls >= min(_MAX_CALLS, 2 * before.calls):
+            # A step whose effect drowns in the noise would be followed by a coin toss.
+            self._move(self._direction if gain > 0 else -self._direction, _STEP_PER_NOISE * noise)
 
-    def _move(self, direction: int) -> None:
-        if self.value in (1, self._ceiling):
-            direction = 1 if self.value == 1 else -1
+    def _move(self, direction: int, least_step: float = 0.0) -> None:
+        if self.value == (self._ceiling if direction > 0 else 1):
+            self._before = self._trial = None
+            self._step, self._direction, self._run = _MIN_STEP, -direction, 0
+            self._calls_to_settle = _TRIALS_AT_BOUND * max(_MIN_CALLS, self.value)
+            return
         self._run = self._run + 1 if direction == self._direction else 0
         if self._run == 0:
-            self._step = max(self._step / 2, _MIN_STEP)
+            self._step /= 2
         elif self._run >= _RUN_BEFORE_GROWING:
-            self._step = min(self._step * 2, _MAX_STEP)
+            self._step *= 2
+        self._step = min(max(self._step, least_step, _MIN_STEP), _MAX_STEP)
         self._direction = direction
         change = abs(self.value * math.expm1(direction * self._step))
         self._set(self.value + direction * max(change, 1))
@@ -149,4 +172,4 @@ class AdaptiveLimit:
     def _set(self, value: float) -> None:
         previous, self.value = self.value, min(max(round(value), 1), self._ceiling)
         self._before, self._trial = self._trial, None
-        self._calls_to_settle = max(previous, self.value) * _SETTLE
+        self._calls_to_settle = max(previous, self.value)

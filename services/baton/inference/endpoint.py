@@ -46,14 +46,13 @@ class Endpoint:
     def healthy(self) -> bool:
         return self._setbacks < _SETBACKS_UNTIL_UNHEALTHY
 
-    def capacity(self, replicas: int) -> int:
-        """How many calls this replica may have in flight here."""
-        if self._cap is None:
-            return self.limit.value
-        return min(self.limit.value, max(self._cap // replicas, 1))
+    def share_among(self, replicas: int) -> None:
+        """Take this replica's part of the cap. It needs one place at least to do any work."""
+        if self._cap:
+            self.limit.set_ceiling(max(self._cap // replicas, 1))
 
-    def has_room(self, now: float, replicas: int) -> bool:
-        return now >= self.resting_until and self.running < self.capacity(replicas)
+    def has_room(self, now: float) -> bool:
+        return now >= self.resting_until and self.running < self.limit.value
 
     def start(self, now: float) -> None:
         self.running += 1

@@ -155,7 +155,7 @@ class Model:
     def _export(self, endpoint: Endpoint) -> None:
         labels = (self.name, endpoint.address)
         metrics.RUNNING.labels(*labels).set_function(lambda: endpoint.running)
-        metrics.LIMIT.labels(*labels).set_function(lambda: endpoint.capacity(self._replicas()))
+        metrics.LIMIT.labels(*labels).set_function(lambda: endpoint.limit.value)
         metrics.HEALTHY.labels(*labels).set_function(lambda: endpoint.healthy)
 
 

@@ -1,5 +1,6 @@
 """Puts tools and schemas into words, for a model or server that has no other way to take them."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -19,7 +20,10 @@ _HOW_TO_CALL = (
     "and you will be shown its result."
 )
 _RESULT = "Result:\n{content}"
-_AFTER_RESULTS = "Using this result, answer my request."
+# Left to itself, a small model answers a result by writing its program again.
+_AFTER_SUCCESS = "Now give me the final answer, using this result. Do not repeat the code."
+_AFTER_FAILURE = "Correct the mistake and try again."
+_FAILURE = re.compile(r"^(error\b|traceback)|Error:", re.IGNORECASE)
 _HOW_TO_ANSWER = "Give your final answer as JSON only, fitting this JSON Schema: {schema}"
 
 
@@ -67,7 +71,8 @@ def _plain_messages(messages: Sequence[Message]) -> Iterator[Message]:
         if message.role == "tool":
             results.append(_RESULT.format(content=message.content.rstrip()))
             if following is None or following.role != "tool":
-                yield Message(role="user", content="\n\n".join([*results, _AFTER_RESULTS]))
+                nudge = _AFTER_FAILURE if _FAILURE.search(message.content) else _AFTER_SUCCESS
+                yield Message(role="user", content="\n\n".join([*results, nudge]))
                 results = []
         elif message.tool_calls:
             parts = [message.content, *map(_write_call, message.tool_calls)]

@@ -21,7 +21,8 @@ from baton.runtime.methods import EMBED, GENERATE
 async def serve(mesh: Mesh) -> AsyncIterator[None]:
     """Answer calls while the context is open. A model is loaded when it is first asked for."""
     settings = mesh.settings
-    catalog = Catalog(settings.models, settings.data_dir, lambda: max(mesh.peers("inference"), 1))
+    models = {name: each.anchored_at(settings.config_dir) for name, each in settings.models.items()}
+    catalog = Catalog(models, settings.data_dir, lambda: max(mesh.peers("inference"), 1))
     embedder = open_embedder(settings.embedding)
 
     async def generate(request: GenerateRequest, origin: Origin) -> GenerateResponse:

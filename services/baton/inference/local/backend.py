@@ -23,6 +23,7 @@ SLOTS = 2
 _CONTEXT_TOKENS = 4096
 _DEFAULT_PARAMS = {"max_tokens": 768, "temperature": 0.3}
 _LOG_TAIL_BYTES = 600
+_STOP_S = 2.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +75,7 @@ class LocalBackend:
 
 
 async def _start(settings: ModelSettings) -> _Server:
-    if settings.path and not settings.path.expanduser().is_file():
+    if settings.path and not settings.path.is_file():
         raise Misconfigured("path", f"there is no file {settings.path}")
     api_key = secrets.token_urlsafe()
     with tempfile.TemporaryFile() as log:
@@ -101,7 +102,7 @@ async def _await_address(
     assert process.stdout
     orders = {
         "model": settings.model,
-        "path": settings.path and str(settings.path.expanduser()),
+        "path": settings.path and str(settings.path),
         "api_key": api_key,
         "log_fd": log.fileno(),
         "slots": settings.max_concurrency or SLOTS,
@@ -131,7 +132,11 @@ async def _template_knows_tools(address: str, api_key: str) -> bool:
 async def _stop(process: asyncio.subprocess.Process) -> None:
     assert process.stdin
     process.stdin.close()
-    await process.wait()
+    try:
+        await asyncio.wait_for(process.wait(), _STOP_S)
+    except TimeoutError:  # It may not be interruptible while it loads a large model.
+        process.kill()
+        await process.wait()
 
 
 def _default_threads() -> int:

@@ -1,0 +1,179 @@
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from baton.inference import quirks
+from baton.inference.answers import read_answer
+from baton.inference.backend import Completion, Prompt
+from baton.inference.quirks import Refusal, classify_refusal
+from baton.mesh.v1.inference_pb2 import ToolOffer
+from baton.v1.chat_pb2 import Message, ToolCall
+
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
+
+PLAIN = Prompt([])
+OBJECT = Prompt([], schema={"type": "object", "required": ["a"]})
+TOOLS = Prompt([], tools=[ToolOffer(name="shop.refund"), ToolOffer(name="python")])
+MUST_CALL = Prompt([], tools=TOOLS.tools, must_call_tool=True)
+
+MARKUP = [tag for pair in (*quirks.REASONING_TAGS, *quirks.TOOL_CALL_TAGS) for tag in pair]
+FRAGMENTS = [*MARKUP, *"{}[]\"',:\\\n 1", "```", "```json\n", '"name"', '"arguments"', r"\ud800"]
+awkward_text = st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=3)).map("".join)
+values = st.recursive(
+    st.none() | st.booleans() | st.integers() | awkward_text,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=6,
+)
+objects = st.fixed_dictionaries({"a": values})
+WRAPPINGS = ["%s", "```json\n%s\n```", "Sure [1]: %s. Done {ok}", "<think>{}</think>\n%s"]
+
+
+def read(prompt, text, **fields):
+    return read_answer(prompt, Completion(text, **fields))
+
+
+def calls_of(message):
+    return [(call.name, json.loads(call.arguments_json)) for call in message.tool_calls]
+
+
+@seeded
+@given(objects, st.sampled_from(WRAPPINGS), st.sampled_from([None, 2]))
+def test_json_is_recovered_exactly_from_any_wrapping(value, wrapping, indent):
+    message, flaw = read(OBJECT, wrapping % json.dumps(value, indent=indent))
+    assert (json.loads(message.content), flaw) == (value, "")
+
+
+@seeded
+@given(objects, st.data())
+def test_a_piece_of_truncated_json_is_never_taken_for_the_answer(inner, data):
+    whole = json.dumps({"a": [inner, inner]})
+    text = whole[: data.draw(st.integers(1, len(whole) - 1))]
+    message, _ = read(OBJECT, text)
+    assert message.content == text.rstrip()
+
+
+@seeded
+@given(awkward_text, st.sampled_from([PLAIN, OBJECT, TOOLS, MUST_CALL]), st.booleans())
+def test_any_text_gives_something_usable_or_a_flaw(text, prompt, cut_off):
+    message, flaw = read(prompt, text, cut_off=cut_off)
+    assert flaw or message.content.strip() or message.tool_calls
+    assert not (flaw and message.tool_calls)
+
+
+@pytest.mark.parametrize(
+    ("text", "reasoning", "content"),
+    [
+        ("<think>hm</think>\n\n4", "hm", "4"),
+        ("hm\n</think>\n4", "hm", "4"),
+        ("[THINK]hm[/THINK] 4", "hm", "4"),
+        ("Qwen writes <think> and </think>", "", "Qwen writes <think> and </think>"),
+        ("It ends at </think> always", "", "It ends at </think> always"),
+        ("\n    return x\n", "", "    return x"),
+    ],
+)
+def test_reasoning_is_set_apart_only_where_it_leads(text, reasoning, content):
+    message, flaw = read(PLAIN, text)
+    assert (message.reasoning, message.content, flaw) == (reasoning, content, "")
+
+
+@pytest.mark.parametrize(
+    ("prompt", "completion", "flaw"),
+    [
+        (PLAIN, Completion(" \n"), "empty"),
+        (PLAIN, Completion("", reasoning="4"), "empty"),
+        (PLAIN, Completion("<think>on and on"), "empty"),
+        (PLAIN, Completion("The answer is", cut_off=True), "cut off"),
+        (OBJECT, Completion('Like {"a": 1}, so {"a": ', cut_off=True), "cut off"),
+        (OBJECT, Completion('Either {"a": 1} or {"a": 2}'), "several"),
+        (TOOLS, Completion("", tool_calls=[ToolCall(name="python")], cut_off=True), "cut off"),
+        (TOOLS, Completion('<tool_call>{"name": "python", "argu'), "tool call"),
+        (MUST_CALL, Completion("It is 4."), "no tool"),
+    ],
+)
+def test_an_unusable_answer_says_why(prompt, completion, flaw):
+    assert flaw in read_answer(prompt, completion)[1]
+
+
+def test_json_followed_by_spaces_up_to_the_limit_is_whole():
+    message, flaw = read(OBJECT, '{"a": 1}   ', cut_off=True)
+    assert (message.content, flaw) == ('{"a":1}', "")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'I will.<tool_call>{"name": "shop.refund", "arguments": {"id": 7}}</tool_call>',
+        '<tool_call>[{"name": "shop.refund", "arguments": {"id": 7}}]',
+        '[TOOL_CALLS][{"name": "shop.refund", "arguments": "{\\"id\\": 7}"}]',
+        '<|python_tag|>{"name": "shop.refund", "parameters": {"id": 7}}',
+        '```json\n{"name": "shop.refund", "arguments": {"id": 7}}\n```',
+    ],
+)
+def test_tool_calls_are_found_in_text(text):
+    assert calls_of(read(TOOLS, text)[0]) == [("shop.refund", {"id": 7})]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"name": "Ada"}',
+        '{"name": "python", "year": 1991}',
+        'Write {"name": "python", "arguments": {}} to call it',
+        "```python\nprint(1)\n```",
+    ],
+)
+def test_an_answer_that_only_resembles_a_call_is_not_one(text):
+    message, flaw = read(TOOLS, text)
+    assert (message.content, calls_of(message), flaw) == (text, [], "")
+
+
+def test_a_fence_is_the_call_when_one_is_required():
+    message, _ = read(MUST_CALL, "Here:\n```python\nprint(1)\n```")
+    assert calls_of(message) == [("python", {"code": "print(1)"})]
+
+
+@pytest.mark.parametrize(
+    ("written", "repaired"),
+    [
+        ("", "{}"),
+        ("{'a': True,}", '{"a":true}'),
+        ('{"a": "x\ny"}', '{"a":"x\\ny"}'),
+        ('"{\\"a\\": 1}"', '{"a":1}'),
+        ('{"a": {"b": 1}', '{"a": {"b": 1}'),
+        ('{"a": 1}{"a": 2}', '{"a": 1}{"a": 2}'),
+    ],
+)
+def test_arguments_are_repaired_only_if_the_meaning_is_plain(written, repaired):
+    message, _ = read(TOOLS, "", tool_calls=[ToolCall(name="python", arguments_json=written)])
+    assert message.tool_calls[0].arguments_json == repaired
+
+
+def test_call_ids_are_made_unique_within_the_conversation():
+    earlier = Message(tool_calls=[ToolCall(id="x"), ToolCall(id="call00001")])
+    calls = [ToolCall(id=given, name="python") for given in ("x", "", "y", "y")]
+    message, _ = read(Prompt([earlier], TOOLS.tools), "", tool_calls=calls)
+    assert len({call.id for call in [*earlier.tool_calls, *message.tool_calls]}) == 6
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "meaning"),
+    [
+        (400, "This model's maximum context length is 4096 tokens", Refusal.TOO_LONG),
+        (400, "The input (9 tokens) is longer than the model's context length", Refusal.TOO_LONG),
+        (404, "The model `qwen` does not exist.", Refusal.UNKNOWN_MODEL),
+        (404, 'model "qwen" not found, try pulling it first', Refusal.UNKNOWN_MODEL),
+        (404, '{"detail":"Not Found"}', Refusal.WRONG_PATH),
+        (429, '{"code": "insufficient_quota"}', Refusal.BAD_KEY),
+        (429, "Rate limit reached for tokens per min", Refusal.OVERLOADED),
+        (500, "image input is not supported - hint: provide the mmproj", Refusal.NO_IMAGES),
+        (400, "library/gemma does not support tools", Refusal.NO_TOOLS),
+        (400, '"auto" tool choice requires --tool-call-parser to be set', Refusal.NO_TOOLS),
+        (503, "Loading model", Refusal.OUTAGE),
+        (502, "<html>Bad Gateway</html>", Refusal.OUTAGE),
+        (400, "temperature must be non-negative", Refusal.BAD_REQUEST),
+    ],
+)
+def test_refusals_are_understood(status, body, meaning):
+    assert classify_refusal(status, body) is meaning
