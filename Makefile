@@ -74,3 +74,11 @@ llama-server:
 
 bench-inference: setup ## Compare adaptive admission with fixed concurrency and lock-step batches
 	$(BIN)/python -m bench.inference
+
+.PHONY: bench-humaneval bench-tool-recall
+
+bench-humaneval: setup ## Run the python check on right and broken programs: HUMANEVAL=file.jsonl
+	$(BIN)/python -m bench.humaneval $(or $(HUMANEVAL),$(error Give HUMANEVAL=file.jsonl))
+
+bench-tool-recall: setup ## Measure retrieval from a catalogue of tools: NESTFUL=folder
+	$(BIN)/python -m bench.tool_recall $(or $(NESTFUL),$(error Give NESTFUL=folder))
