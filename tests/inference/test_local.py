@@ -137,6 +137,13 @@ def test_a_fence_is_run_once_and_then_only_shown():
     assert read_tool_use(Prompt(history, [PYTHON]), completion) == completion
 
 
+def test_a_failed_program_written_again_is_not_taken_for_the_answer():
+    completion = Completion("```python\nx\n```\nResult: 12")
+    calls = read_tool_use(Prompt([], [PYTHON]), completion).tool_calls
+    history = [Message(tool_calls=calls), Message(role="tool", content="Error: x is not defined")]
+    assert read_tool_use(Prompt(history, [PYTHON]), completion).tool_calls == calls
+
+
 def test_concurrent_callers_share_one_conversion_and_never_see_half_a_file(monkeypatch, tmp_path):
     conversions = []
 

@@ -46,6 +46,11 @@ def describe_tools(prompt: Prompt) -> Prompt:
     return replace(prompt, messages=messages, tools=(), must_call_tool=False)
 
 
+def reports_failure(message: Message) -> bool:
+    """Whether it is a tool's result that reads as an error."""
+    return message.role == "tool" and bool(_FAILURE.search(message.content))
+
+
 def parameters_of(tool: ToolOffer) -> Json:
     """The JSON Schema of a tool's arguments."""
     return loads(tool.parameters_json or '{"type":"object","properties":{}}')
@@ -71,7 +76,7 @@ def _plain_messages(messages: Sequence[Message]) -> Iterator[Message]:
         if message.role == "tool":
             results.append(_RESULT.format(content=message.content.rstrip()))
             if following is None or following.role != "tool":
-                nudge = _AFTER_FAILURE if _FAILURE.search(message.content) else _AFTER_SUCCESS
+                nudge = _AFTER_FAILURE if reports_failure(message) else _AFTER_SUCCESS
                 yield Message(role="user", content="\n\n".join([*results, nudge]))
                 results = []
         elif message.tool_calls:

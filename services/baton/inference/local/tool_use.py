@@ -6,7 +6,7 @@ from dataclasses import replace
 from baton.core.jsonvalue import Json
 from baton.inference.answers import fenced_call
 from baton.inference.backend import Completion, Prompt
-from baton.inference.prompted import describe_schema, describe_tools, parameters_of
+from baton.inference.prompted import describe_schema, describe_tools, parameters_of, reports_failure
 from baton.inference.quirks import CODE_TOOL
 from baton.mesh.v1.inference_pb2 import ToolOffer
 
@@ -29,10 +29,14 @@ def constrain_tool_use(prompt: Prompt) -> Prompt:
 
 
 def read_tool_use(prompt: Prompt, completion: Completion) -> Completion:
-    """The model was told that a fence is run. One that repeats a program only shows its work."""
+    """The model was told that a fence is run, but one that repeats a program only shows its work.
+
+    After a failure there is no work to show, and any result beside the fence is made up.
+    """
     call = fenced_call(prompt, completion.text)
     already_run = {ran.arguments_json for message in prompt.messages for ran in message.tool_calls}
-    if call is None or call.arguments_json in already_run:
+    failed = any(map(reports_failure, prompt.messages[-1:]))
+    if call is None or (call.arguments_json in already_run and not failed):
         return completion
     return replace(completion, text="", tool_calls=[call], cut_off=False)
 

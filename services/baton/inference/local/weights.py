@@ -53,7 +53,9 @@ def _download(name: str, file: str) -> Path:
         return Path(hf_hub_download(name, file))
     except Exception as error:  # The hub's errors share no base class with its HTTP client's.
         cause = str(error).strip().splitlines()[0] if str(error).strip() else type(error).__name__
-        raise Misconfigured("model", f"cannot download {file} of {name}: {cause}") from error
+        raise Misconfigured(
+            "model", f"cannot download {file} of {name}: {cause.rstrip('.')}"
+        ) from error
 
 
 def _convert(name: str, target: Path) -> None:
