@@ -81,6 +81,31 @@ MAX_DELIVERIES = 12
 MAX_STRIKES = 3
 """A suspect that has been started this often fails its step."""
 
+# The API and records
+MAX_API_MESSAGE_BYTES = 128 * MIB
+"""Room for a task's input and output together."""
+API_PATIENCE_S = 15.0
+"""How long a request waits for the broker or the database before it fails as unavailable."""
+MAX_ANSWER_BYTES = 256 * KIB
+"""A person's answer to a question."""
+MAX_WAIT_S = 3_600.0
+"""How long one Get waits for its task to end."""
+MAX_OPEN_REQUESTS = 20_000
+"""At one gateway, watches included."""
+MAX_PAGE_SIZE = 1_000
+MAX_TITLE_CHARS = 200
+RECORDER_BATCH_ENTRIES = 1_024
+RECORDER_BATCH_BYTES = 32 * MIB
+RECORDER_CATCH_UP_S = 3.0
+"""How long a stopping recorder goes on, so that a local run leaves its records complete."""
+
+# Planner
+MAX_PLAN_REPAIRS = 2
+"""Times that a model is shown what is wrong with its draft of a plan, and asked again."""
+MAX_DRAFT_STEPS = 30
+MAX_DRAFT_SAMPLES = 9
+"""Of one step in a draft."""
+
 # Sandbox
 SANDBOX_TIMEOUT_S = 30.0
 """Time spent computing or asleep, unless the step sets its own."""

@@ -1,0 +1,85 @@
+"""The planner's dealings with memory, which is an aid: no failure of it fails a task."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+import structlog
+
+from baton.core import jsonvalue
+from baton.core.errors import BatonError
+from baton.mesh.v1.memory_pb2 import (
+    RecalledPlan,
+    RecallPlansRequest,
+    RecallPlansResponse,
+    ShareDraftRequest,
+)
+from baton.planner.brief import Brief
+from baton.runtime.job import Job
+from baton.runtime.methods import RECALL_PLANS, SHARE_DRAFT
+from baton.v1.event_pb2 import Event, Recalled
+
+log = structlog.get_logger()
+
+_SIMPLE_HINTS = 1
+_FULL_HINTS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Hint:
+    """Something recalled, as the model and the trail are shown it."""
+
+    id: str
+    kind: Literal["plan", "lesson"]
+    text: str
+
+
+async def recall(job: Job, brief: Brief) -> RecallPlansResponse:
+    """What memory knows of the goal. Waits while another task is planning the same one."""
+    options = job.header.memory
+    if options.skip_read:
+        return RecallPlansResponse()
+    request = RecallPlansRequest(
+        namespace=options.namespace,
+        goal=brief.goal.text,
+        fingerprint=brief.fingerprint,
+        read_only=options.skip_write or brief.setback is not None,
+    )
+    try:
+        return await job.call(RECALL_PLANS, request, patient=False)
+    except BatonError as error:
+        log.warning("planning without memory", task_id=job.header.task_id, reason=error.message)
+        return RecallPlansResponse()
+
+
+async def share(job: Job, brief: Brief, plan_json: str) -> None:
+    """Release the tasks that wait for this goal's plan. Given none, one of them tries next."""
+    request = ShareDraftRequest(
+        namespace=job.header.memory.namespace, fingerprint=brief.fingerprint, plan_json=plan_json
+    )
+    try:
+        await job.call(SHARE_DRAFT, request, patient=False)
+    except BatonError as error:
+        log.warning("a plan was not shared", task_id=job.header.task_id, reason=error.message)
+
+
+def hints_in(recalled: RecallPlansResponse, brief: Brief) -> list[Hint]:
+    """As many similar plans and lessons as the model has room for."""
+    most = _SIMPLE_HINTS if brief.simple else _FULL_HINTS
+    lessons = [Hint(lesson.entry_id, "lesson", lesson.text) for lesson in recalled.lessons[:most]]
+    return [*map(hint_of, recalled.similar[:most]), *lessons]
+
+
+def hint_of(plan: RecalledPlan) -> Hint:
+    try:
+        outline = jsonvalue.loads(plan.plan_json)["description"]
+    except (ValueError, LookupError, TypeError):
+        outline = plan.plan_json
+    return Hint(plan.entry_id, "plan", f"{plan.goal}\nwas planned as:\n{outline}")
+
+
+def record(job: Job, hints: Sequence[Hint]) -> None:
+    """Show in the trail what was recalled."""
+    if hints:
+        value = job.store([asdict(hint) for hint in hints], "what was recalled")
+        job.note(Event(recalled=Recalled()), value)

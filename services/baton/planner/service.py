@@ -1,0 +1,169 @@
+"""The planner: takes a goal, finds or writes a plan for it, and hands on."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+import structlog
+
+from baton.core import jsonvalue, limits, templates
+from baton.core.errors import BatonError, Code
+from baton.core.outcomes import Devised, Outcome
+from baton.core.plan import DEFAULT_MODEL
+from baton.core.program import encode_plan
+from baton.core.routing.scopes import DONE
+from baton.core.tree import ROOT, lineage
+from baton.core.validation import check_plan
+from baton.core.values import is_set
+from baton.mesh.v1.inference_pb2 import EmbedRequest, GenerateRequest
+from baton.planner import prompts, recall
+from baton.planner.brief import Brief, Goal, Setback
+from baton.planner.compiler import CODE_TOOL, compile_draft
+from baton.planner.draft import BadDraft, read_draft, schema_for
+from baton.runtime.job import Job
+from baton.runtime.mesh import Mesh
+from baton.runtime.methods import EMBED
+from baton.runtime.worker import working
+from baton.tools.catalogue import ToolCatalogue
+from baton.tools.retrieval import ToolIndex
+from baton.tools.tool import ToolSpec
+from baton.v1.event_pb2 import Event, Planned
+
+log = structlog.get_logger()
+
+PLANNER_MODEL = "planner"
+"""The key of `models` that writes plans, if it is there."""
+
+_SIMPLE_PARAMS = jsonvalue.dumps({"temperature": 0, "max_tokens": 256})
+
+
+@asynccontextmanager
+async def serve(mesh: Mesh) -> AsyncIterator[None]:
+    """Run a planner for the length of a block."""
+    async with working(mesh, "planner", _Planner(mesh).perform):
+        yield
+
+
+class _Planner:
+    def __init__(self, mesh: Mesh) -> None:
+        self._models = mesh.settings.models
+        self._model = PLANNER_MODEL if PLANNER_MODEL in self._models else DEFAULT_MODEL
+        self._catalogue = ToolCatalogue(mesh)
+        self._index = ToolIndex()
+
+    async def perform(self, job: Job) -> Outcome:
+        text, brief = await self._read_goal(job)
+        plan_json, reused = await self._obtain(job, brief)
+        plan = job.store_bytes(plan_json.encode())
+        planned = Planned(
+            goal=brief.goal.text,
+            revision=job.node.run.revision,
+            reused=reused,
+            fingerprint=brief.fingerprint,
+        )
+        job.note(Event(planned=planned), plan)
+        return Devised(plan, job.store(text, "the goal"))
+
+    async def _read_goal(self, job: Job) -> tuple[str, Brief]:
+        """The goal as its steps will see it, and as the planner does."""
+        if DEFAULT_MODEL not in self._models:
+            message = f"a goal's steps run on the model {DEFAULT_MODEL}; add one under `models`"
+            raise BatonError(Code.PLANNING_FAILED, message)
+        step, variables = job.step, await job.variables()
+        assert step.goal is not None
+        text = templates.render_text(step.goal, variables)
+        if not text.strip():
+            raise BatonError(Code.PLANNING_FAILED, "the goal is empty")
+        is_task = job.header.bare_goal and job.node.scope == ROOT and is_set(job.header.input)
+        goal = Goal.of(step.goal, variables, await job.load(job.header.input) if is_task else None)
+        setback = await _setback(job)
+        simple = self._models[self._model].planning == "simple"
+        small_worker = self._models[DEFAULT_MODEL].planning == "simple"
+        scopes = sum(node.HasField("run") for _, node in lineage(job.state, job.hop.node))
+        depth = scopes - 1  # The task's own workflow is not a goal.
+        tools = {} if simple else await self._catalogue.specs()
+        return text, Brief(
+            goal,
+            step,
+            simple=simple,
+            # A second try, or a sample, is of use only if it can come out differently.
+            greedy=small_worker and setback is None and step.samples == 1,
+            may_delegate=not simple and depth < limits.MAX_GOAL_DEPTH,
+            tools={name: spec for name, spec in tools.items() if name != CODE_TOOL},
+            setback=setback,
+        )
+
+    async def _obtain(self, job: Job, brief: Brief) -> tuple[str, bool]:
+        """A valid plan as JSON, and whether it came from memory."""
+        recalled = await recall.recall(job, brief)
+        if recalled.HasField("reusable") and await self._is_valid(recalled.reusable.plan_json):
+            recall.record(job, [recall.hint_of(recalled.reusable)])
+            return recalled.reusable.plan_json, True
+        hints = recall.hints_in(recalled, brief)
+        recall.record(job, hints)
+        plan_json = ""
+        try:
+            plan_json = await self._write(job, brief, hints)
+        finally:
+            if recalled.you_plan:
+                await recall.share(job, brief, plan_json)
+        return plan_json, False
+
+    async def _is_valid(self, plan_json: str) -> bool:
+        catalogue = await self._catalogue.names()
+        try:
+            check_plan(jsonvalue.loads(plan_json), catalogue, planned=True)
+        except (BatonError, ValueError) as error:
+            log.warning("a remembered plan is no longer valid", reason=str(error))
+            return False
+        return True
+
+    async def _write(self, job: Job, brief: Brief, hints: Sequence[recall.Hint]) -> str:
+        tools = await self._relevant_tools(job, brief)
+        schema = schema_for(brief, [tool.name for tool in tools])
+        opening = prompts.opening(brief, tools, hints)
+        request = GenerateRequest(
+            model=self._model,
+            messages=opening,
+            schema_json=jsonvalue.dumps(schema),
+            params_json=_SIMPLE_PARAMS if brief.simple else "",
+        )
+        for _ in range(1 + limits.MAX_PLAN_REPAIRS):
+            response = await job.generate(request, "plan")
+            try:
+                if response.flaw:
+                    raise BadDraft(response.flaw)
+                draft = read_draft(response.message.content, schema, brief)
+                plan = compile_draft(draft, brief, await self._catalogue.names())
+                return encode_plan(plan).decode()
+            except BadDraft as error:
+                problems = str(error)
+            del request.messages[len(opening) :]
+            request.messages.extend(prompts.repair(response.message.content, problems))
+        raise BatonError(
+            Code.PLANNING_FAILED,
+            f"the model {self._model} gave no valid plan after {limits.MAX_PLAN_REPAIRS} repairs "
+            f"(MAX_PLAN_REPAIRS); use a stronger model, or write a workflow. Last: {problems}",
+        )
+
+    async def _relevant_tools(self, job: Job, brief: Brief) -> list[ToolSpec]:
+        async def embed(texts: Sequence[str]) -> list[Sequence[float]]:
+            response = await job.call(EMBED, EmbedRequest(texts=texts))
+            return [memoryview(vector).cast("f").tolist() for vector in response.vectors]
+
+        tools, about = brief.tools.values(), brief.goal.text
+        return await self._index.most_relevant(tools, about, limits.TOOLS_SHOWN, embed)
+
+
+async def _setback(job: Job) -> Setback | None:
+    scope, attempt = job.node.run, job.state.nodes[job.node.parent].attempt
+    if scope.HasField("failure"):
+        program = job.program_in(scope)
+        finished = {
+            name: await job.load(scope.outputs[name])
+            for name, mark in zip(program.graph.order, scope.marks, strict=True)
+            if mark in DONE
+        }
+        return Setback(f"{scope.failure.step}: {scope.failure.message}", program.plan, finished)
+    if attempt.HasField("feedback"):  # Its message quotes the rejected output.
+        return Setback(attempt.feedback.message)
+    return None

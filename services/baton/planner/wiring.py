@@ -1,0 +1,90 @@
+"""Builds a plan's templates, so that a model's words stay words.
+
+A draft points at data with `<<step.field[0]>>`. That has no operators and no calls: the name must
+be one that the step may see, and each key is written into the template as a quoted string.
+"""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import groupby
+
+from baton.core import templates
+from baton.core.jsonvalue import Json
+from baton.planner.draft import BadDraft
+
+RESERVED = ("goal", "input", "item")
+"""What a pointer can name besides steps."""
+
+_POINTER = re.compile(r"<<([A-Za-z_]\w*)((?:\.[^.\[\]<>]+|\[[0-9]{1,9}\])*)>>")
+_KEY = re.compile(r"\.([^.\[\]]+)|\[([0-9]+)\]")
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """An expression of the planner's own making."""
+
+    expression: str
+
+
+def template(*parts: str | Slot) -> str:
+    """A template that renders each text exactly, and each slot's value."""
+    pieces = []
+    for is_slot, run in groupby(parts, key=lambda part: isinstance(part, Slot)):
+        texts = [part if isinstance(part, str) else part.expression for part in run]
+        if is_slot:
+            pieces += [f"{{{{ {text} }}}}" for text in texts]
+        else:
+            text = "".join(texts)
+            # A last brace would join the braces of the slot after it.
+            pieces.append(f"{{{{ {text!r} }}}}" if text.endswith("{") else templates.escape(text))
+    return "".join(pieces)
+
+
+@dataclass(frozen=True, slots=True)
+class Sight:
+    """What one step may point at."""
+
+    steps: Collection[str]
+    others: Collection[str]
+    """Such as "goal", "item", and "input.text" or the whole "input"."""
+
+    def step(self, name: str) -> Slot:
+        if name not in self.steps:
+            earlier = ", ".join(self.steps) or "none"
+            raise BadDraft(f"{name!r} is not an earlier step (earlier steps: {earlier})")
+        return Slot(f"steps[{name!r}]")
+
+    def wire(self, data: Json) -> Json:
+        """Data as templates, with its pointers followed. A lone pointer keeps its value's type."""
+        if isinstance(data, dict):
+            return {key: self.wire(part) for key, part in data.items()}
+        if isinstance(data, list):
+            return [self.wire(part) for part in data]
+        if not isinstance(data, str):
+            return data
+        parts: list[str | Slot] = []
+        end = 0
+        for pointer in _POINTER.finditer(data):
+            parts += [data[end : pointer.start()], self._follow(pointer)]
+            end = pointer.end()
+        return template(*parts, data[end:])
+
+    def expression(self, text: str) -> str:
+        """The expression for one pointer, whose brackets may be left out."""
+        pointer = _POINTER.fullmatch(text) or _POINTER.fullmatch(f"<<{text}>>")
+        if pointer is None:
+            raise BadDraft(f"{text!r} is not one pointer, such as <<step.field>>")
+        return self._follow(pointer).expression
+
+    def _follow(self, pointer: re.Match[str]) -> Slot:
+        name = pointer[1]
+        keys = [key or int(index) for key, index in _KEY.findall(pointer[2])]
+        if name not in RESERVED:
+            root = self.step(name).expression
+        elif name in self.others or (keys and f"{name}.{keys[0]}" in self.others):
+            root = name
+        else:
+            seen = ", ".join([*self.steps, *self.others])
+            raise BadDraft(f"{pointer[0]} points at nothing that it can see ({seen})")
+        return Slot(root + "".join(f"[{key!r}]" for key in keys))
