@@ -18,6 +18,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
+from baton.config.memory import MemorySettings
 from baton.config.models import EmbeddingSettings, ModelSettings, default_models
 from baton.config.section import Section
 from baton.config.tools import PolicyRule, ToolSettings
@@ -145,6 +146,7 @@ class Settings(BaseSettings):
     log: LogSettings = LogSettings()
     models: dict[str, ModelSettings] = Field(default_factory=default_models)
     embedding: EmbeddingSettings = EmbeddingSettings()
+    memory: MemorySettings = MemorySettings()
     tools: ToolSettings = ToolSettings()
     policy: tuple[PolicyRule, ...] = ()
     """The first rule that matches a tool call decides it. No match: permit."""

@@ -6,15 +6,18 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from baton.inference.admission import Caller
 from baton.inference.catalog import Catalog
 from baton.inference.embedding import open_embedder
+from baton.inference.reranking import Reranker
 from baton.mesh.v1.call_pb2 import Origin
 from baton.mesh.v1.inference_pb2 import (
     EmbedRequest,
     EmbedResponse,
     GenerateRequest,
     GenerateResponse,
+    RerankRequest,
+    RerankResponse,
 )
 from baton.runtime.mesh import Mesh
-from baton.runtime.methods import EMBED, GENERATE
+from baton.runtime.methods import EMBED, GENERATE, RERANK
 
 
 @asynccontextmanager
@@ -24,6 +27,7 @@ async def serve(mesh: Mesh) -> AsyncIterator[None]:
     models = {name: each.anchored_at(settings.config_dir) for name, each in settings.models.items()}
     catalog = Catalog(models, settings.data_dir, lambda: max(mesh.peers("inference"), 1))
     embedder = open_embedder(settings.embedding)
+    reranker = Reranker(settings.memory.reranker)
 
     async def generate(request: GenerateRequest, origin: Origin) -> GenerateResponse:
         caller = Caller(origin.tenant, origin.task_key, origin.batch, origin.submitted_at)
@@ -32,8 +36,13 @@ async def serve(mesh: Mesh) -> AsyncIterator[None]:
     async def embed(request: EmbedRequest, origin: Origin) -> EmbedResponse:
         return EmbedResponse(model=embedder.name, vectors=await embedder.embed(list(request.texts)))
 
+    async def rerank(request: RerankRequest, origin: Origin) -> RerankResponse:
+        return RerankResponse(scores=await reranker.score(request.query, request.texts))
+
     async with AsyncExitStack() as stack:
         stack.push_async_callback(catalog.close)
         stack.push_async_callback(embedder.close)
-        await stack.enter_async_context(mesh.answer({GENERATE: generate, EMBED: embed}))
+        await stack.enter_async_context(
+            mesh.answer({GENERATE: generate, EMBED: embed, RERANK: rerank})
+        )
         yield

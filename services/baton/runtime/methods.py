@@ -5,7 +5,7 @@ from typing import Generic, TypeVar
 
 from google.protobuf.message import Message
 
-from baton.mesh.v1 import inference_pb2
+from baton.mesh.v1 import inference_pb2, memory_pb2
 
 Request = TypeVar("Request", bound=Message)
 Response = TypeVar("Response", bound=Message)
@@ -25,3 +25,21 @@ GENERATE = Method(
     "inference", "generate", inference_pb2.GenerateRequest, inference_pb2.GenerateResponse
 )
 EMBED = Method("inference", "embed", inference_pb2.EmbedRequest, inference_pb2.EmbedResponse)
+RERANK = Method("inference", "rerank", inference_pb2.RerankRequest, inference_pb2.RerankResponse)
+
+ADD_NOTES = Method("memory", "add_notes", memory_pb2.AddNotesRequest, memory_pb2.AddNotesResponse)
+SEARCH_NOTES = Method(
+    "memory", "search_notes", memory_pb2.SearchNotesRequest, memory_pb2.SearchNotesResponse
+)
+LIST_ENTRIES = Method(
+    "memory", "list_entries", memory_pb2.ListEntriesRequest, memory_pb2.ListEntriesResponse
+)
+FORGET = Method("memory", "forget", memory_pb2.ForgetRequest, memory_pb2.ForgetResponse)
+REEMBED = Method("memory", "reembed", memory_pb2.ReembedRequest, memory_pb2.ReembedResponse)
+RECALL_PLANS = Method(
+    "memory", "recall_plans", memory_pb2.RecallPlansRequest, memory_pb2.RecallPlansResponse
+)
+SHARE_DRAFT = Method(
+    "memory", "share_draft", memory_pb2.ShareDraftRequest, memory_pb2.ShareDraftResponse
+)
+LEARN = Method("memory", "learn", memory_pb2.LearnRequest, memory_pb2.LearnResponse)

@@ -87,7 +87,6 @@ def _create_plan_reuse() -> None:
         sa.Column("fingerprint", sa.Text, primary_key=True),
         sa.Column("plan_json", sa.Text, nullable=False),
         sa.Column("author", sa.Text, nullable=False),
-        sa.Column("batch", sa.Text, nullable=False),
         sa.Column("leases", sa.Integer, nullable=False),
         sa.Column("leased_until_s", sa.Double, nullable=False),
         sa.Column("helped", sa.BigInteger, nullable=False),

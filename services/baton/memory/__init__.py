@@ -1,0 +1,1 @@
+"""The memory service: keeps notes, verified plans and lessons, and recalls them."""

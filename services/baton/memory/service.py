@@ -1,0 +1,52 @@
+"""The memory service: answers calls about notes, plans and lessons."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from baton.memory.learning import Learning
+from baton.memory.notes import Notes
+from baton.memory.recall import Recall
+from baton.memory.retrieval import Retrieval
+from baton.memory.upkeep import Upkeep
+from baton.mesh.v1.call_pb2 import Origin
+from baton.mesh.v1.inference_pb2 import EmbedRequest, EmbedResponse, RerankRequest
+from baton.records.database import open_database
+from baton.runtime import methods
+from baton.runtime.mesh import Mesh
+
+
+@dataclass(frozen=True)
+class _Inference:
+    """The models, by call. Whether to wait out an absent service is left to memory's caller."""
+
+    mesh: Mesh
+
+    async def embed(self, texts: Sequence[str], origin: Origin) -> EmbedResponse:
+        return await self.mesh.call(methods.EMBED, EmbedRequest(texts=texts), origin, patient=False)
+
+    async def rerank(self, query: str, texts: Sequence[str], origin: Origin) -> Sequence[float]:
+        request = RerankRequest(query=query, texts=texts)
+        return (await self.mesh.call(methods.RERANK, request, origin, patient=False)).scores
+
+
+@asynccontextmanager
+async def serve(mesh: Mesh) -> AsyncIterator[None]:
+    """Answer calls while the context is open. The database is first touched by a call."""
+    async with open_database(mesh.settings) as database:
+        retrieval = Retrieval(database, _Inference(mesh))
+        notes, upkeep = Notes(retrieval, mesh.settings.memory), Upkeep(retrieval)
+        recall, learning = Recall(retrieval), Learning(retrieval, mesh.settings.memory)
+        async with mesh.answer(
+            {
+                methods.ADD_NOTES: notes.add,
+                methods.SEARCH_NOTES: notes.search,
+                methods.LIST_ENTRIES: upkeep.list_entries,
+                methods.FORGET: upkeep.forget,
+                methods.REEMBED: upkeep.reembed,
+                methods.RECALL_PLANS: recall.recall_plans,
+                methods.SHARE_DRAFT: recall.share_draft,
+                methods.LEARN: learning.learn,
+            }
+        ):
+            yield

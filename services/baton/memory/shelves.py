@@ -1,0 +1,172 @@
+"""Entries in SQL. A shelf holds those of one kind, in one namespace of one tenant.
+
+Whoever changes a shelf holds its lock, which keeps its size true and makes look-then-write safe.
+Locks are taken in the order of the kinds.
+"""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from baton.core import limits
+from baton.core.errors import BatonError, Code
+from baton.memory.metrics import CHANGES
+from baton.mesh.v1 import memory_pb2
+from baton.mesh.v1.memory_pb2 import EntryKind
+from baton.records.database import Database
+from baton.records.memory_tables import embeddings, entries, shelves
+
+NOTE = memory_pb2.ENTRY_KIND_NOTE
+PLAN = memory_pb2.ENTRY_KIND_PLAN
+LESSON = memory_pb2.ENTRY_KIND_LESSON
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The part of memory that one call may touch."""
+
+    tenant: str
+    namespace: str
+
+    def __post_init__(self) -> None:
+        check_name("namespace", self.namespace)
+
+    @property
+    def shelves(self) -> sa.ColumnElement[bool]:
+        """The condition that a shelf is in this scope."""
+        return (shelves.c.tenant == self.tenant) & (shelves.c.namespace == self.namespace)
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """A shelf as it was when read."""
+
+    id: int
+    kind: EntryKind.ValueType
+    size: int
+
+    def count(self, change: str, number: int = 1) -> None:
+        """Tell the metrics what befell some of its entries."""
+        kind = EntryKind.Name(self.kind).removeprefix("ENTRY_KIND_").lower()
+        CHANGES.labels(kind, change).inc(number)
+
+
+@dataclass(frozen=True)
+class NewEntry:
+    """An entry to shelve. Without a vector it waits to be embedded."""
+
+    key: str
+    text: str
+    source: str
+    detail: str = ""
+    model: str = ""
+    vector: bytes | list[float] | None = None
+
+
+async def find_shelves(
+    connection: AsyncConnection, scope: Scope
+) -> dict[EntryKind.ValueType, Shelf]:
+    """The scope's shelves, by kind and in that order."""
+    query = sa.select(shelves.c.id, shelves.c.kind, shelves.c.size).where(scope.shelves)
+    return {row.kind: Shelf(*row) for row in await connection.execute(query.order_by("kind"))}
+
+
+async def lock_shelf(
+    database: Database, connection: AsyncConnection, scope: Scope, kind: EntryKind.ValueType
+) -> Shelf:
+    """A shelf, created if need be, that no one else changes until the transaction ends."""
+    result = await connection.execute(
+        database.insert(shelves)
+        .values(tenant=scope.tenant, namespace=scope.namespace, kind=kind, size=0)
+        .on_conflict_do_update(
+            index_elements=["tenant", "namespace", "kind"], set_={"size": shelves.c.size}
+        )
+        .returning(shelves.c.id, shelves.c.kind, shelves.c.size)
+    )
+    return Shelf(*result.one())
+
+
+async def shelve(connection: AsyncConnection, shelf: Shelf, new: Sequence[NewEntry]) -> list[int]:
+    """Add entries whose keys are free, and return their ids."""
+    now_s = time.time()
+    common = {"shelf_id": shelf.id, "created_at_s": now_s, "useful_at_s": now_s}
+    result = await connection.execute(
+        sa.insert(entries).returning(entries.c.key, entries.c.id),
+        [dict(common, key=e.key, text=e.text, detail=e.detail, source=e.source) for e in new],
+    )
+    ids: dict[str, int] = {row.key: row.id for row in result}
+    await connection.execute(
+        sa.insert(embeddings),
+        [
+            {"entry_id": ids[e.key], "shelf_id": shelf.id, "model": e.model, "vector": e.vector}
+            for e in new
+        ],
+    )
+    await _resize(connection, shelf, len(new))
+    return [ids[entry.key] for entry in new]
+
+
+async def discard(connection: AsyncConnection, shelf: Shelf, *which: sa.ColumnElement[bool]) -> int:
+    """Delete entries, with their vectors, keywords and fingerprints, and return how many."""
+    result = await connection.execute(
+        sa.delete(entries).where(entries.c.shelf_id == shelf.id, *which)
+    )
+    if result.rowcount:
+        await _resize(connection, shelf, -result.rowcount)
+    return result.rowcount
+
+
+async def read_entries(connection: AsyncConnection, ids: Sequence[int]) -> dict[int, sa.Row[Any]]:
+    """Those of the entries that still exist, by id."""
+    rows = await connection.execute(sa.select(entries).where(entries.c.id.in_(ids)))
+    return {row.id: row for row in rows}
+
+
+async def _resize(connection: AsyncConnection, shelf: Shelf, change: int) -> None:
+    await connection.execute(
+        sa.update(shelves).where(shelves.c.id == shelf.id).values(size=shelves.c.size + change)
+    )
+
+
+def derive_key(*parts: str) -> str:
+    """A key that is the same whenever the parts are."""
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:24]
+
+
+def parse_id(text: str, name: str = "entry id") -> int:
+    """An entry's id as SQL has it."""
+    if not (text.isascii() and text.isdigit() and len(text) <= 18):
+        raise BatonError(Code.INVALID_INPUT, f"{text[:40]!r} is not a memory {name}")
+    return int(text)
+
+
+def check_name(what: str, name: str) -> None:
+    """Refuse a name that the database could not hold or index."""
+    check_text(what, name, limits.MAX_MEMORY_NAME_CHARS)
+
+
+def check_text(what: str, text: str, max_chars: int) -> None:
+    """Refuse a text that is too long, or is not text."""
+    if len(text) > max_chars:
+        raise BatonError(
+            Code.LIMIT_EXCEEDED, f"the {what} has {len(text)} characters; the limit is {max_chars}"
+        )
+    if "\0" in text:
+        raise BatonError(Code.INVALID_INPUT, f"the {what} holds a NUL character; remove it")
+
+
+def check_count(what: str, count: int, limit: int = limits.MAX_ENTRIES_PER_CALL) -> None:
+    """Refuse a call that is for too many things."""
+    if count > limit:
+        raise BatonError(Code.LIMIT_EXCEEDED, f"{count} {what} in one call; the limit is {limit}")
+
+
+def clip(text: str, max_chars: int = limits.MAX_NOTE_CHARS) -> str:
+    """A storable form of a text that cannot be refused, because no one is there to mend it."""
+    text = text.replace("\0", " ")
+    return text if len(text) <= max_chars else f"{text[: max_chars - 1]}…"
