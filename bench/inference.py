@@ -7,18 +7,31 @@ lock-step batch sizes, where a batch finishes each call before any row starts th
 
 The two baselines run on a simulated clock, so they pay no overhead at all. Every run does the
 same work, since a prompt always takes the same time, and is timed from first call to last.
+Baton is measured twice: its admission alone on that clock, and `baton run` in real time.
 """
 
 import argparse
 import asyncio
+import json
+import sys
+import tempfile
+from pathlib import Path
 
 from tests.inference.simulation import Server, ask, model_on, now, simulated
+from tests.support.model_server import Reply, last_text, scripted_model
 from tests.support.slot_server import SlotServer
 
 STEPS = ("first", "second", "third")
 ROWS_BY_SLOTS = {16: 1600, 128: 5120, 512: 20480}
 SWEEP = (0.75, 0.9, 1, 1.05, 1.1, 1.25, 1.5, 2)
 TARGET = 0.9
+WORKFLOW = {
+    "steps": {
+        "first": {"prompt": "first {{ input.row }}"},
+        "second": {"prompt": "second {{ steps.first }}"},
+        "third": {"prompt": "third {{ steps.second }}"},
+    }
+}
 
 
 @simulated
@@ -56,22 +69,69 @@ async def admission_alone(slots, rows):
     return now()
 
 
+async def whole_stack(slots, rows, calls_per_second):
+    """Like the others, the time that it gives is in units of the mean call."""
+    mean_seconds = slots / calls_per_second
+    server, moments = SlotServer(slots, mean_seconds), []
+
+    async def script(body):
+        moments.append(now())
+        tokens = await server.work(last_text(body))
+        moments.append(now())
+        return Reply(last_text(body).split()[-1], output_tokens=tokens)
+
+    async with scripted_model(script) as model:
+        with tempfile.TemporaryDirectory() as folder:
+            await run_batch(Path(folder), model.url, rows)
+    assert model.answered == rows * len(STEPS), f"{model.answered} calls for {rows} rows"
+    return (moments[-1] - moments[0]) / mean_seconds
+
+
+async def run_batch(folder, url, rows):
+    models = {"default": {"backend": "openai", "url": url, "model": "scripted"}}
+    (folder / "baton.yaml").write_text(json.dumps({"models": models}))
+    (folder / "flow.yaml").write_text(json.dumps(WORKFLOW))
+    (folder / "rows.jsonl").write_text("".join(f'{{"row": {row}}}\n' for row in range(rows)))
+    baton = Path(sys.executable).with_name("baton")
+    options = ["-w", "flow.yaml", "-i", "rows.jsonl", "-o", "out.jsonl"]
+    process = await asyncio.create_subprocess_exec(baton, "run", *options, cwd=folder)
+    if status := await process.wait():
+        sys.exit(f"baton run ended with status {status}")
+
+
 def best_of(run, slots, rows, factors):
     sizes = {round(slots * factor) for factor in factors}
     return min((run(slots, rows, size), size) for size in sizes)
 
 
+def measure(slots, options):
+    """Print one line of shares of the best fixed concurrency's throughput, and return Baton's."""
+    rows = options.rows or ROWS_BY_SLOTS.get(slots, 40 * slots)
+    best, concurrency = best_of(fixed_concurrency, slots, rows, SWEEP)
+    batched, size = best_of(lock_step, slots, rows, (1, 2, 4))
+    share = best / admission_alone(slots, rows)
+    line = f"{slots} slots, {rows} rows: fixed {concurrency} 100%, admission alone {share:.1%}, "
+    if not options.simulated:
+        share = best / asyncio.run(whole_stack(slots, rows, options.calls_per_second))
+        line += f"baton run {share:.1%}, "
+    print(f"{line}lock-step batches of {size} {best / batched:.1%}", flush=True)
+    return share
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("slots", type=int, nargs="*", default=list(ROWS_BY_SLOTS))
+    parser.add_argument("--rows", type=int, help="default: 40 to 100 for each slot")
+    parser.add_argument("--simulated", action="store_true", help="leave out the real-time run")
+    parser.add_argument(
+        "--calls-per-second",
+        type=float,
+        default=100,
+        help="the full server's rate in the real-time run, which this machine must keep up with",
+    )
     options = parser.parse_args()
-    print("slots   rows  best fixed  admission  lock-step (best batch)")
-    for slots in options.slots:
-        rows = ROWS_BY_SLOTS.get(slots, 40 * slots)
-        best, concurrency = best_of(fixed_concurrency, slots, rows, SWEEP)
-        batched, size = best_of(lock_step, slots, rows, (1, 2, 3, 4, 6))
-        alone = best / admission_alone(slots, rows)
-        print(f"{slots:5} {rows:6} {concurrency:11} {alone:10.1%} {best / batched:10.1%} ({size})")
+    if min([measure(slots, options) for slots in options.slots]) < TARGET:
+        sys.exit(f"Baton fell short of {TARGET:.0%}")
 
 
 if __name__ == "__main__":

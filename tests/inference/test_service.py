@@ -1,0 +1,68 @@
+"""The service, called over a real broker."""
+
+import asyncio
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from baton.config.settings import Settings
+from baton.core.errors import Code
+from baton.inference.service import serve
+from baton.mesh.v1.call_pb2 import Origin
+from baton.mesh.v1.inference_pb2 import GenerateRequest
+from baton.runtime.mesh import join_mesh
+from baton.runtime.methods import GENERATE
+from baton.v1.chat_pb2 import Message
+from tests.inference.asking import error_of
+from tests.support.model_server import Fault, last_text, scripted_model
+from tests.support.waiting import until
+
+
+@asynccontextmanager
+async def inference(broker, server, replicas=1, **keys):
+    """Runs the replicas, and gives a function that calls one of them."""
+    model = {"backend": "openai", "url": server.url, "model": "scripted", **keys}
+    settings = Settings(data_dir=broker.folder, models={"default": model})
+    async with AsyncExitStack() as stack:
+        meshes = []
+        for _ in range(replicas):
+            mesh = await stack.enter_async_context(join_mesh(broker.url, settings, ["inference"]))
+            await stack.enter_async_context(serve(mesh))
+            meshes.append(mesh)
+        await until(lambda: all(each.peers("inference") == replicas for each in meshes))
+
+        def ask(text):
+            request = GenerateRequest(
+                model="default", messages=[Message(role="user", content=text)]
+            )
+            return meshes[0].call(GENERATE, request, Origin(task_key=text))
+
+        yield ask
+
+
+async def test_answers_and_errors_reach_the_caller(nats_server):
+    def script(body):
+        return Fault(400, "maximum context length") if last_text(body) == "long" else "two words"
+
+    async with scripted_model(script) as server, inference(nats_server, server) as ask:
+        assert (await ask("short")).usage.output_tokens == 2
+        assert (await error_of(ask("long"))).code is Code.CONTEXT_OVERFLOW
+
+
+async def test_a_caller_that_gives_up_frees_the_model_server(nats_server):
+    async with (
+        scripted_model(lambda body: asyncio.Future()) as server,
+        inference(nats_server, server) as ask,
+    ):
+        call = asyncio.create_task(ask("Hi"))
+        await until(lambda: server.running)
+        call.cancel()
+        await until(lambda: server.cancelled)
+
+
+async def test_replicas_share_one_cap_and_report_every_token(nats_server):
+    async with (
+        scripted_model(lambda body: asyncio.sleep(0.02, "ok")) as server,
+        inference(nats_server, server, replicas=2, max_concurrency=6) as ask,
+    ):
+        responses = await asyncio.gather(*(ask(f"row {index}") for index in range(100)))
+    assert server.most_running == 6
+    assert sum(response.usage.input_tokens for response in responses) == server.input_tokens
