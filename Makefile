@@ -82,3 +82,12 @@ bench-humaneval: setup ## Run the python check on right and broken programs: HUM
 
 bench-tool-recall: setup ## Measure retrieval from a catalogue of tools: NESTFUL=folder
 	$(BIN)/python -m bench.tool_recall $(or $(NESTFUL),$(error Give NESTFUL=folder))
+
+.PHONY: bench-memory-recall bench-memory-scale
+bench-memory-recall: setup ## Measure memory's recall in the top 10: FILES="a.json b.json"
+	infra/dev/install-postgres.sh
+	$(BIN)/python -m bench.memory_recall $(FILES)
+
+bench-memory-scale: setup ## Compare a search of 100,000 notes with one of 10,000
+	infra/dev/install-postgres.sh
+	$(BIN)/python -m bench.memory_scale

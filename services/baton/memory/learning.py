@@ -88,7 +88,7 @@ class Learning:
             )
         key = shelves.derive_key(goal.fingerprint, goal.plan_json)
         plan = NewEntry(key, clip(goal.goal), task_id, detail=goal.plan_json)
-        # Goals merge only if their plans are identical, so each is served what it was verified with.
+        # Goals merge only if their plans are identical, so each gets what it was verified with.
         sharers = sa.select(sa.func.count()).where(fingerprints.c.entry_id == entries.c.id)
         entry_id = await self._merge_or_add(
             connection,

@@ -33,7 +33,7 @@ class Database:
     def __init__(self, location: Location) -> None:
         self.engine = location.create_engine()
         self.is_sqlite = location.is_sqlite
-        self._location = location
+        self.location = location
         self._upgrade: asyncio.Task[None] | None = None
         # SQLite has one writer at a time. Queueing here is fairer than its own sleep and retry.
         self._turn_to_write: AbstractAsyncContextManager[None] = (
@@ -48,7 +48,7 @@ class Database:
     async def connect(self) -> AsyncIterator[AsyncConnection]:
         """A connection for reading. Nothing done on it is committed."""
         await self._ensure_schema()
-        connection = await self._location.connect(self.engine)
+        connection = await self.location.connect(self.engine)
         try:
             try:
                 yield connection
@@ -56,7 +56,7 @@ class Database:
                 await asyncio.shield(connection.close())
         except (DBAPIError, OSError) as error:
             if is_outage(error):
-                raise self._location.unavailable(error) from None
+                raise self.location.unavailable(error) from None
             raise
 
     @asynccontextmanager
@@ -72,7 +72,7 @@ class Database:
         # Callers share one attempt, or each in turn would sit out the timeout of a dead server.
         attempt = self._upgrade
         if attempt is None or (attempt.done() and (attempt.cancelled() or attempt.exception())):
-            attempt = self._upgrade = asyncio.create_task(upgrade(self._location))
+            attempt = self._upgrade = asyncio.create_task(upgrade(self.location))
         await asyncio.shield(attempt)
 
     async def close(self) -> None:
