@@ -7,16 +7,20 @@ lock-step batch sizes, where a batch finishes each call before any row starts th
 
 The two baselines run on a simulated clock, so they pay no overhead at all. Every run does the
 same work, since a prompt always takes the same time, and is timed from first call to last.
-Baton is measured twice: its admission alone on that clock, and `baton run` in real time.
+Baton is measured twice: its admission alone on that clock, and the whole stack in real time.
 """
 
 import argparse
 import asyncio
-import json
 import sys
 import tempfile
 from pathlib import Path
 
+import uvloop
+
+from baton import AsyncClient
+from baton.config.settings import Settings
+from baton.stack.private import private_stack
 from tests.inference.simulation import Server, ask, model_on, now, simulated
 from tests.support.model_server import Reply, last_text, scripted_model
 from tests.support.slot_server import SlotServer
@@ -82,21 +86,24 @@ async def whole_stack(slots, rows, calls_per_second):
 
     async with scripted_model(script) as model:
         with tempfile.TemporaryDirectory() as folder:
-            await run_batch(Path(folder), model.url, rows)
+            await run_rows(Path(folder), model.url, rows, max(2 * slots, 256))
     assert model.answered == rows * len(STEPS), f"{model.answered} calls for {rows} rows"
     return (moments[-1] - moments[0]) / mean_seconds
 
 
-async def run_batch(folder, url, rows):
+async def run_rows(data_dir, url, rows, window):
+    """Keeps more tasks open than the server has room for, so that admission has to choose."""
     models = {"default": {"backend": "openai", "url": url, "model": "scripted"}}
-    (folder / "baton.yaml").write_text(json.dumps({"models": models}))
-    (folder / "flow.yaml").write_text(json.dumps(WORKFLOW))
-    (folder / "rows.jsonl").write_text("".join(f'{{"row": {row}}}\n' for row in range(rows)))
-    baton = Path(sys.executable).with_name("baton")
-    options = ["-w", "flow.yaml", "-i", "rows.jsonl", "-o", "out.jsonl"]
-    process = await asyncio.create_subprocess_exec(baton, "run", *options, cwd=folder)
-    if status := await process.wait():
-        sys.exit(f"baton run ended with status {status}")
+    remaining = iter(range(rows))
+
+    async def submitter(client):
+        for row in remaining:
+            task = await client.run(workflow=WORKFLOW, input={"row": row})
+            assert task.output == str(row), task
+
+    settings = Settings(data_dir=data_dir, models=models)
+    async with private_stack(settings) as address, AsyncClient(address) as client:
+        await asyncio.gather(*(submitter(client) for _ in range(window)))
 
 
 def best_of(run, slots, rows, factors):
@@ -112,8 +119,8 @@ def measure(slots, options):
     share = best / admission_alone(slots, rows)
     line = f"{slots} slots, {rows} rows: fixed {concurrency} 100%, admission alone {share:.1%}, "
     if not options.simulated:
-        share = best / asyncio.run(whole_stack(slots, rows, options.calls_per_second))
-        line += f"baton run {share:.1%}, "
+        share = best / uvloop.run(whole_stack(slots, rows, options.calls_per_second))
+        line += f"whole stack {share:.1%}, "
     print(f"{line}lock-step batches of {size} {best / batched:.1%}", flush=True)
     return share
 
