@@ -1,4 +1,7 @@
-"""Baton's own ONNX embedder, given each batch that Triton gathers."""
+"""Baton's own ONNX embedder, given each batch that Triton gathers.
+
+It runs a batch's texts in turn: in one quantized pass, a vector would depend on its neighbours.
+"""
 
 import asyncio
 import os
