@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.nats import NatsServer
 from tests.support.postgres import fresh_database, postgres_server
+from tests.support.stack import start_stack  # noqa: F401 - a fixture
 
 
 @pytest.fixture

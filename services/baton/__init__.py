@@ -1,0 +1,33 @@
+"""Baton runs language-model agent tasks, one or a million, and returns checked results.
+
+These names are the whole Python API. Each is imported on first use, so that `import baton` in a
+module of tools costs next to nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from baton.client.asynchronous import AsyncClient
+    from baton.client.blocking import Client
+    from baton.client.results import Task
+    from baton.core.errors import BatonError
+    from baton.tools.tool import ToolContext, tool
+
+__all__ = ["AsyncClient", "BatonError", "Client", "Task", "ToolContext", "tool"]
+
+_MODULES = {
+    "AsyncClient": "baton.client.asynchronous",
+    "BatonError": "baton.core.errors",
+    "Client": "baton.client.blocking",
+    "Task": "baton.client.results",
+    "ToolContext": "baton.tools.tool",
+    "tool": "baton.tools.tool",
+}
+
+if not TYPE_CHECKING:  # Or type checkers would accept any name at all.
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'baton' has no attribute {name!r}")
+        return getattr(import_module(_MODULES[name]), name)

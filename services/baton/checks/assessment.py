@@ -61,7 +61,7 @@ class Assessment:
                 check=check.text,
                 author=self._job.author,
                 passed=reason is None,
-                reason=reason,
+                reason=reason or "",
             )
             self._job.note(Event(checked=verdict, duration_s=time.monotonic() - began))
             if reason is not None:

@@ -20,12 +20,17 @@ _GOAL_DEFAULTS = Budget(
 )
 
 
+def message_of(written: plan.Budget) -> Budget:
+    """A workflow's budget in the form that tasks carry."""
+    return Budget(time_s=written.time or 0, **written.model_dump(exclude={"time"}))
+
+
 def settle(requested: Budget, written: plan.Budget | None, *, bare_goal: bool) -> Budget:
     """Each limit as the task asks for it, or else as its workflow does, or else the default."""
     budget = Budget()
     budget.MergeFrom(_GOAL_DEFAULTS if bare_goal else _WORKFLOW_DEFAULTS)
     if written:
-        budget.MergeFrom(Budget(time_s=written.time, **written.model_dump(exclude={"time"})))
+        budget.MergeFrom(message_of(written))
     budget.MergeFrom(requested)
     return budget
 

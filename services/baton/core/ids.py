@@ -17,6 +17,11 @@ def task_key(tenant: str, task_id: str) -> str:
     return digest(tenant.encode(), task_id.encode()).hex()
 
 
+def run_id(at: float, entropy: bytes) -> str:
+    """Names one life of a task. Later runs sort later, which keeps the database's indexes warm."""
+    return f"{int(at * 1e6):014x}{entropy.hex()}"
+
+
 def hop_id(parent: bytes, position: int) -> bytes:
     """The id of a hop's successor."""
     return blake2b(parent + position.to_bytes(4), digest_size=16).digest()

@@ -105,19 +105,20 @@ def carry(baton: Baton, delivery: Delivery) -> Procedure[None]:
 def cancel(key: str, at: float) -> Procedure[None]:
     """End a task, unless it has ended."""
     while (record := (yield Read(key))) and not record.state.HasField("result"):
+        if (yield ReadTombstone(key)):  # Any ledger is then a repeated submission's, and doomed.
+            break
         if (yield Append(routing.cancel(record.state, at).entry, record.revision)):
             break
     yield Halt(Stop(key=key))
 
 
-def retire(header: Header, revision: int, *, holds_values: bool) -> Procedure[None]:
+def retire(header: Header, revision: int) -> Procedure[None]:
     """Clear a task from the broker, once its whole trail is in the database.
 
     The ledger goes last, because its final entry is what brings the recorder back after a crash.
     """
     yield Bury(header)
-    if holds_values:
-        yield Discard(header.run)
+    yield Discard(header.run)
     yield Erase(header.key, revision)
 
 

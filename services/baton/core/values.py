@@ -13,12 +13,12 @@ def is_set(value: Value) -> bool:
     return bool(value.size or value.data)
 
 
-def encode(data: Json, what: str) -> bytes:
+def encode(data: Json, what: str, code: Code = Code.INVALID_OUTPUT) -> bytes:
     """JSON bytes within the size limit. `what` names the data in an error."""
     try:
         encoded = jsonvalue.dumps(data).encode()
     except (TypeError, ValueError, RecursionError) as error:
-        raise BatonError(Code.INVALID_OUTPUT, f"{what} is not JSON: {error}") from None
+        raise BatonError(code, f"{what} is not JSON: {error}") from None
     if len(encoded) > limits.MAX_VALUE_BYTES:
         raise BatonError(
             Code.LIMIT_EXCEEDED,

@@ -72,17 +72,21 @@ class Document:
 
 def read_yaml(path: Path, code: Code) -> Document:
     """Read a file. Whatever is wrong with it is raised under `code`."""
+    return parse_yaml(read_yaml_text(path, code), str(path), code)
+
+
+def read_yaml_text(path: Path, code: Code) -> str:
+    """A file's text, whatever its encoding."""
     try:
         with path.open("rb") as file:
             raw = file.read(limits.MAX_YAML_BYTES + 1)
         if len(raw) > limits.MAX_YAML_BYTES:
             raise BatonError(code, f"{path}: {_too_large()}")
-        text = raw.decode(encoding_of(raw, str(path)))
+        return raw.decode(encoding_of(raw, str(path)))
     except OSError as error:
         raise BatonError(code, f"{path}: cannot be read: {error.strerror}") from None
     except UnicodeError:
         raise BatonError(code, f"{path}: is not text; save it as UTF-8") from None
-    return parse_yaml(text, str(path), code)
 
 
 def parse_yaml(text: str, name: str, code: Code) -> Document:

@@ -88,7 +88,10 @@ class Bus:
             # Draining hands over what the server has already sent, which would otherwise be lost.
             with suppress(nats.errors.Error, TimeoutError):
                 async with asyncio.timeout(_FLUSH_S):
-                    await (subscription.drain() if self.connected else subscription.unsubscribe())
+                    if self.connected:
+                        await subscription.drain()  # type: ignore[no-untyped-call]
+                    else:
+                        await subscription.unsubscribe()
 
     async def flush(self) -> None:
         """Wait until the server has seen everything sent so far, unless it is away."""

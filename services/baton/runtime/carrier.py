@@ -61,7 +61,7 @@ class Carrier:
         replica = os.urandom(8).hex()
         self._tokens = (f"{replica}-{number}" for number in itertools.count())
         self._carried: dict[str, set[_Carried]] = {}
-        self._stopped_lately = TTLCache[str, bool](100_000, 2 * limits.FRESH_BATON_S)
+        self._stopped_lately: TTLCache[str, bool] = TTLCache(100_000, 2 * limits.FRESH_BATON_S)
         self._listening_since = time.time()
         # Suspects run one at a time, so that only the one that kills the process is blamed.
         self._isolation = asyncio.Lock()

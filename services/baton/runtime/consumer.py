@@ -107,6 +107,16 @@ class Consumer:
         self._held.discard(delivered)
         await self._bus.send(delivered.receipt, b'-NAK {"delay":%d}' % nanoseconds(delay_s))
 
+    async def release(self) -> None:
+        """Have every unsettled message delivered again, at once."""
+        for delivered in list(self._held):
+            await self.nak(delivered)
+
+    @property
+    def holding(self) -> bool:
+        """Whether any message is unsettled."""
+        return bool(self._held)
+
     async def info(self) -> Json:
         """The server's own account of the consumer."""
         return await self._bus.api(f"CONSUMER.INFO.{self._address}")

@@ -154,7 +154,7 @@ class Job:
     async def generate(
         self, request: GenerateRequest, purpose: str, *, speaker: str = "", recorded: int = 0
     ) -> GenerateResponse:
-        """Ask a model, within the budget. The first `recorded` messages are in the trail already."""
+        """Ask a model, within the budget. The trail has the first `recorded` messages."""
         if self._usage is None:
             self._usage = Usage()
         used = Usage()

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -20,6 +20,7 @@ from baton.runtime.streams import LEDGERS, TOMBSTONES
 T = TypeVar("T")
 
 STOP_SUBJECT = "baton.stop"
+_LONGEST_PAUSE_S = 2.0
 
 
 class _Turns:
@@ -90,15 +91,25 @@ class Ledgers:
         return Tombstone.FromString(stored.data).run if stored else None
 
     @asynccontextmanager
-    async def changes(self, key: str) -> AsyncIterator[asyncio.Event]:
-        """An event that is set when somebody tries to commit to the task. Only a hint."""
+    async def changes(self, key: str) -> AsyncIterator[Callable[[], Awaitable[None]]]:
+        """A way to wait until the task's ledger is worth reading again."""
         changed = asyncio.Event()
+        pause_s = _LONGEST_PAUSE_S
 
         async def notice(_: Msg) -> None:
             changed.set()
 
+        async def wait() -> None:
+            # A commit is overheard before it is stored, so look again soon after hearing one.
+            nonlocal pause_s
+            with suppress(TimeoutError):
+                async with asyncio.timeout(pause_s):
+                    await changed.wait()
+            pause_s = 0.005 if changed.is_set() else min(pause_s * 4, _LONGEST_PAUSE_S)
+            changed.clear()
+
         async with self._bus.listen(LEDGERS.subject(key), notice):
-            yield changed
+            yield wait
 
     async def open(self, data: bytes) -> Entry | None:
         """The entry in a ledger's message. None if its task is being cleared away."""

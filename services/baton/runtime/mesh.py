@@ -25,16 +25,15 @@ class Mesh:
         self.peers = peers.count
         self.values = Store(bus, HELD, limits.VALUE_CACHE_BYTES)
         self.ledgers = Ledgers(bus, self.values, settings.tools.pool_of)
-        self.broken: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
-        """Set if a vital loop dies, after which the process is of no use."""
 
     @asynccontextmanager
     async def vital(self, loop: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-        """Run, for the length of a block, a loop that the process cannot do without."""
+        """Run a loop for the length of a block. If it dies, the block ends with its error."""
+        owner = asyncio.current_task()
 
         def on_end(task: asyncio.Task[None]) -> None:
-            if not task.cancelled() and (error := task.exception()) and not self.broken.done():
-                self.broken.set_result(error)
+            if owner and not task.cancelled() and task.exception():
+                owner.cancel()
 
         async with background(loop) as task:
             task.add_done_callback(on_end)

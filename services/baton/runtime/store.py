@@ -1,5 +1,7 @@
 """Large values, kept in the broker in pieces under their digest."""
 
+import asyncio
+
 from cachetools import LRUCache
 
 from baton.core import limits
@@ -7,7 +9,7 @@ from baton.core.errors import BatonError, Code
 from baton.core.values import Blobs
 from baton.mesh.v1.baton_pb2 import Value
 from baton.runtime.bus import Bus
-from baton.runtime.streams import Stream
+from baton.runtime.streams import Stream, message_count
 
 
 class Store:
@@ -17,6 +19,7 @@ class Store:
         self._bus = bus
         self._stream = stream
         self._cache = LRUCache[bytes, bytes](cache_bytes, getsizeof=len)
+        self._look: asyncio.Task[int] | None = None
 
     async def put(self, owner: str, blobs: Blobs) -> None:
         """Store the values. Repeating this is harmless."""
@@ -39,7 +42,20 @@ class Store:
 
     async def discard(self, owner: str) -> None:
         """Remove everything of that owner's."""
-        await self._bus.purge(self._stream.name, self._stream.subject(owner, ">"))
+        if await self._holds_anything():
+            await self._bus.purge(self._stream.name, self._stream.subject(owner, ">"))
+
+    async def _holds_anything(self) -> bool:
+        """Most tasks have no large values, and one look can spare many of them a purge."""
+
+        async def look() -> int:
+            await asyncio.sleep(0)
+            self._look = None  # Whoever comes later may have stored something since.
+            return await message_count(self._bus, self._stream)
+
+        if self._look is None:
+            self._look = asyncio.create_task(look())
+        return await asyncio.shield(self._look) > 0
 
     async def _piece(self, owner: str, digest: bytes, start: int) -> bytes:
         stored = await self._bus.last(self._stream.name, self._subject(owner, digest, start))

@@ -32,6 +32,8 @@ class Work(_message.Message):
     SCHEMA_JSON_FIELD_NUMBER: _builtins.int
     BUDGET_FIELD_NUMBER: _builtins.int
     MEMORY_FIELD_NUMBER: _builtins.int
+    SOURCE_NAME_FIELD_NUMBER: _builtins.int
+    PLAN_ONLY_FIELD_NUMBER: _builtins.int
     goal: _builtins.str
     """A goal for the planner. It is a template that sees `input`."""
     workflow: _builtins.str
@@ -40,6 +42,10 @@ class Work(_message.Message):
     """With a goal: a JSON list of checks on the answer, written as in a workflow."""
     schema_json: _builtins.str
     """With a goal: a JSON Schema of the answer."""
+    source_name: _builtins.str
+    """With a workflow: what error messages call it, such as its file's name."""
+    plan_only: _builtins.bool
+    """With a goal: run nothing, and give the planner's plan as the output, in a workflow's format."""
     @_builtins.property
     def budget(self) -> _task_pb2.Budget:
         """The most that each task may spend."""
@@ -57,10 +63,12 @@ class Work(_message.Message):
         schema_json: _builtins.str = ...,
         budget: _task_pb2.Budget | None = ...,
         memory: _task_pb2.MemoryOptions | None = ...,
+        source_name: _builtins.str = ...,
+        plan_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "goal", b"goal", "kind", b"kind", "memory", b"memory", "workflow", b"workflow"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "checks_json", b"checks_json", "goal", b"goal", "kind", b"kind", "memory", b"memory", "schema_json", b"schema_json", "workflow", b"workflow"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "checks_json", b"checks_json", "goal", b"goal", "kind", b"kind", "memory", b"memory", "plan_only", b"plan_only", "schema_json", b"schema_json", "source_name", b"source_name", "workflow", b"workflow"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["goal", "workflow"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015

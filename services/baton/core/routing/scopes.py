@@ -9,14 +9,14 @@ from baton.core.program import Program
 from baton.core.routing.draft import Draft, Ending
 from baton.core.tree import ROOT
 from baton.core.values import is_set
-from baton.mesh.v1.baton_pb2 import HOP_KIND_FINISH, HOP_KIND_PLAN, Node, Scope, Value
+from baton.mesh.v1.baton_pb2 import HOP_KIND_FINISH, HOP_KIND_PLAN, Node, Result, Scope, Value
 from baton.v1.event_pb2 import (
     STEP_STATE_FAILED,
     STEP_STATE_SKIPPED,
     STEP_STATE_UNVERIFIED,
     STEP_STATE_VERIFIED,
 )
-from baton.v1.task_pb2 import Error
+from baton.v1.task_pb2 import TASK_STATE_SUCCEEDED, Error
 
 
 class Mark(IntEnum):
@@ -59,6 +59,8 @@ def run(draft: Draft, scope_id: int, plan: Value) -> None:
 def on_outcome(draft: Draft, scope_id: int, node: Node, outcome: Outcome) -> None:
     """The planner has answered, or the plan's output has been rendered."""
     match outcome:
+        case Devised(plan) if draft.state.header.plan_only:
+            draft.end(Result(state=TASK_STATE_SUCCEEDED, output=plan))
         case Devised(plan, goal):
             draft.state.planned = True
             node.run.goal.CopyFrom(goal)

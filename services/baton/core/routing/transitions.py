@@ -149,7 +149,7 @@ def _close(draft: Draft, node_id: int, node: Node, ending: Ending) -> None:
         ended = StepEnded(state=ending.state, error=ending.error)
         event = Event(step_ended=ended, duration_s=draft.clock_s - node.started_s)
         draft.note(node, event, ending.output if ending.state != STEP_STATE_FAILED else None)
-    if not ending.kept and ending.state in scopes.DONE:
+    if not ending.kept and ending.state in (STEP_STATE_VERIFIED, STEP_STATE_UNVERIFIED):
         draft.end(Result(state=TASK_STATE_FILTERED, filtered_by=path_of(draft.state, node)))
         return
     # Protobuf keeps a removed node readable for as long as we hold it.

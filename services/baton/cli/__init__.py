@@ -1,0 +1,1 @@
+"""The `baton` command. Its modules import little until a command runs."""

@@ -1,0 +1,52 @@
+"""The commands, and how errors become messages and exit statuses."""
+
+import os
+import sys
+from collections.abc import Callable
+
+import typer
+
+from baton.cli import people, run, servers, tasks, workflows
+from baton.cli.terminal import printable
+from baton.core.errors import BatonError, Code
+
+app = typer.Typer(
+    name="baton",
+    help="Runs language-model agent tasks, one or a million, and returns checked results.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+_PANELS: dict[str, tuple[Callable[..., None], ...]] = {
+    "Run": (run.run, workflows.plan, workflows.validate),
+    "Tasks": (tasks.show, tasks.list_tasks, tasks.cancel),
+    "People": (people.pending, people.approve, people.deny, people.answer),
+    "Servers": (servers.up, servers.serve),
+}
+for panel, commands in _PANELS.items():
+    for command in commands:
+        app.command(command.__name__.partition("_")[0], rich_help_panel=panel)(command)
+
+_BAD_USAGE = frozenset(
+    {
+        Code.INVALID_CONFIG,
+        Code.INVALID_WORKFLOW,
+        Code.INVALID_INPUT,
+        Code.LIMIT_EXCEEDED,
+        Code.NOT_FOUND,
+        Code.CONFLICT,
+    }
+)
+
+
+def main() -> None:
+    """Run the command on the command line."""
+    # gRPC's fork handlers are for programs that use it after forking, and they fill the terminal.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    try:
+        app()
+    except BatonError as error:
+        print(f"baton: {printable(error.message)}", file=sys.stderr)
+        sys.exit(2 if error.code in _BAD_USAGE else 1)

@@ -1,0 +1,122 @@
+"""Putting a task's questions to the person at the terminal."""
+
+import asyncio
+import os
+import sys
+from typing import Self
+
+from baton.cli.terminal import printable, tell
+from baton.client.asynchronous import AsyncClient
+from baton.core import jsonvalue, schemas
+from baton.core.errors import BatonError, Code
+from baton.core.jsonvalue import Json
+from baton.v1.task_pb2 import QUESTION_KIND_APPROVAL, QUESTION_KIND_ASK, Question
+
+
+def describe(question: Question) -> str:
+    """The question, with the whole of any call that it is about."""
+    lines = [f"task {question.task_id}, step {question.step or 'goal'}: {question.text}"]
+    if question.tool:
+        lines.append(f"  call: {question.tool} {question.arguments_json}")
+    if question.schema_json:
+        lines.append(f"  the answer's schema: {question.schema_json}")
+    return printable("\n".join(lines))
+
+
+def how_to_answer(question: Question) -> str:
+    """The commands that settle the question."""
+    approve, deny, answer = (
+        f"baton {verb} {question.question_id}" for verb in ("approve", "deny", "answer")
+    )
+    if question.kind == QUESTION_KIND_ASK:
+        return f"  {answer} VALUE"
+    if question.kind == QUESTION_KIND_APPROVAL:
+        return f"  {approve}\n  {deny}"
+    return (
+        f"  {approve}        # call it again\n"
+        f"  {deny}           # fail the call\n"
+        f"  {answer} VALUE   # it took effect, and returned VALUE"
+    )
+
+
+def value_of(question: Question | None, typed: str) -> Json:
+    """Typed text is JSON where the question's schema calls for that, and otherwise stays text."""
+    schema = jsonvalue.loads(question.schema_json) if question and question.schema_json else None
+    is_ask = question is not None and question.kind == QUESTION_KIND_ASK
+    if is_ask and (schema is None or not schemas.violation(schema, typed)):
+        return typed
+    try:
+        return jsonvalue.loads(typed)
+    except ValueError:
+        return typed
+
+
+class Prompter:
+    """Asks one question at a time on a terminal. Without one, says how to answer from elsewhere."""
+
+    def __init__(self, client: AsyncClient) -> None:
+        self._client = client
+        self._turn = asyncio.Lock()
+        self._asking: dict[str, asyncio.Task[None]] = {}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for task in self._asking.values():
+            task.cancel()
+        await asyncio.gather(*self._asking.values(), return_exceptions=True)
+
+    def add(self, question: Question) -> None:
+        """Ask, unless this question has been added before."""
+        if question.question_id not in self._asking:
+            self._asking[question.question_id] = asyncio.create_task(self._ask(question))
+
+    def withdraw(self, question_id: str) -> None:
+        """Stop asking a question that has been settled."""
+        if task := self._asking.get(question_id):
+            task.cancel()
+
+    async def _ask(self, question: Question) -> None:
+        async with self._turn:
+            tell(f"Waiting: {describe(question)}")
+            while sys.stdin.isatty() and (typed := await _read_line(_cue(question))) is not None:
+                try:
+                    if await self._reply(question, typed):
+                        return
+                except BatonError as error:
+                    tell(error.message)
+                    if error.code is not Code.INVALID_INPUT:
+                        return
+            tell(f"Answer from another terminal, in this folder:\n{how_to_answer(question)}")
+
+    async def _reply(self, question: Question, typed: str) -> bool:
+        if question.kind == QUESTION_KIND_ASK:
+            await self._client.answer(question.question_id, value_of(question, typed))
+        elif typed.lower() in ("y", "yes"):
+            await self._client.approve(question.question_id)
+        elif typed.lower() in ("n", "no"):
+            await self._client.deny(question.question_id)
+        else:
+            return False
+        return True
+
+
+def _cue(question: Question) -> str:
+    if question.kind == QUESTION_KIND_ASK:
+        return "Answer: "
+    return "Approve? [y/n] " if question.kind == QUESTION_KIND_APPROVAL else "Call it again? [y/n] "
+
+
+async def _read_line(cue: str) -> str | None:
+    """A line from the terminal, or None at its end. Unlike `input`, this can be cancelled."""
+    print(cue, end="", file=sys.stderr, flush=True)
+    loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(sys.stdin.fileno(), readable.set)
+    try:
+        await readable.wait()
+    finally:
+        loop.remove_reader(sys.stdin.fileno())
+        os.set_blocking(sys.stdin.fileno(), True)  # The loop changes it, and stderr shares it.
+    line = sys.stdin.readline()
+    return line.strip() if line else None

@@ -1,0 +1,93 @@
+"""What every command starts with: settings, an event loop, and a gateway to talk to."""
+
+import asyncio
+import signal
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import typer
+
+if TYPE_CHECKING:
+    from baton.client.asynchronous import AsyncClient
+    from baton.config.settings import Settings
+
+T = TypeVar("T")
+
+RECORDS_ONLY = ("recorder", "gateway")
+"""Enough to read and answer tasks, without setting any of them to work."""
+
+
+def settings_for(config: Path | None, *, quiet: bool = True) -> "Settings":
+    """Load the configuration and set up logs. A quiet command shows only warnings by default."""
+    from baton.config.load import load_settings
+    from baton.config.settings import LogSettings
+    from baton.runtime.logs import configure_logs
+
+    configure_logs(LogSettings(level="warning"))
+    settings = load_settings(config)
+    if not quiet or "level" in settings.log.model_fields_set:
+        configure_logs(settings.log)
+    return settings
+
+
+def run_until_signal(main: Coroutine[Any, Any, T]) -> T:
+    """Run a command. SIGINT or SIGTERM cancels it, and a second one ends the process at once."""
+    import uvloop
+
+    async def supervised() -> T:
+        loop, task = asyncio.get_running_loop(), asyncio.ensure_future(main)
+        signals = (signal.SIGINT, signal.SIGTERM)
+        received = 0
+
+        def stop(number: int) -> None:
+            nonlocal received
+            received = number
+            task.cancel()
+            for each in signals:
+                loop.remove_signal_handler(each)
+                signal.signal(each, signal.SIG_DFL)
+
+        for number in signals:
+            loop.add_signal_handler(number, stop, number)
+        try:
+            return await task
+        except asyncio.CancelledError:
+            raise typer.Exit(128 + received) from None
+
+    return uvloop.run(supervised())
+
+
+@asynccontextmanager
+async def connected(
+    settings: "Settings", server: str | None, services: Collection[str] | None
+) -> AsyncIterator["AsyncClient"]:
+    """A client of the named server, or else of a private stack of those services, or of all.
+
+    A command that needs only some services shares a stack that is running on the data folder.
+    One that needs all does not, since that stack may stop before the work is done.
+    """
+    from baton.client.asynchronous import AsyncClient
+    from baton.stack.private import advertised, private_stack
+
+    async with AsyncExitStack() as stack:
+        server = server or (advertised(settings) if services else None)
+        server = server or await stack.enter_async_context(private_stack(settings, services))
+        yield await stack.enter_async_context(AsyncClient(server))
+
+
+def with_client(
+    config: Path | None,
+    server: str | None,
+    action: Callable[["AsyncClient"], Awaitable[T]],
+    services: Collection[str] | None = RECORDS_ONLY,
+) -> T:
+    """Do something with a client, as a whole command."""
+    settings = settings_for(config)
+
+    async def main() -> T:
+        async with connected(settings, server, services) as client:
+            return await action(client)
+
+    return run_until_signal(main())

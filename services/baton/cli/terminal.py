@@ -1,0 +1,27 @@
+"""Showing users' and models' text without letting it drive the terminal."""
+
+import re
+import sys
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """The text with its control characters, other than line feeds and tabs, spelled out."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def one_line(text: str, most_chars: int = 160) -> str:
+    """The start of a text."""
+    line = printable(" ".join(text[: 4 * most_chars].split()))
+    return line if len(line) <= most_chars else line[: most_chars - 1] + "…"
+
+
+def print_result(text: str) -> None:
+    """Write to standard output: exactly, unless that is a terminal."""
+    print(printable(text) if sys.stdout.isatty() else text)
+
+
+def tell(text: str) -> None:
+    """Write progress, which goes to standard error."""
+    print(printable(text), file=sys.stderr, flush=True)

@@ -1,0 +1,141 @@
+"""The client for async code."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from typing import Self, Unpack
+
+from baton.client.connection import Connection
+from baton.client.results import Task, state_number
+from baton.client.work import Prepared, WorkOptions, prepare, to_json
+from baton.core import limits
+from baton.core.jsonvalue import Json
+from baton.v1 import task_service_pb2 as api
+from baton.v1.event_pb2 import Event
+from baton.v1.task_pb2 import Answer, Question
+from baton.v1.task_service_pb2_grpc import TaskServiceStub
+
+DEFAULT_SERVER = "127.0.0.1:50051"
+
+
+class AsyncClient:
+    """Submits tasks to a gateway and reads their results. Errors are `BatonError`s."""
+
+    def __init__(self, server: str = DEFAULT_SERVER) -> None:
+        """`server` is the gateway's gRPC address, as HOST:PORT."""
+        self._connection = Connection(server)
+        self._call = self._connection.call
+        self._tasks = TaskServiceStub(self._connection.channel)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Close the connection. Tasks carry on."""
+        await self._connection.channel.close()
+
+    async def submit(
+        self,
+        goal: str | None = None,
+        *,
+        input: Json = None,
+        task_id: str | None = None,
+        **work: Unpack[WorkOptions],
+    ) -> str:
+        """Start a task, from a goal or a `workflow`, and return its id.
+
+        If `task_id` is already taken, nothing is started.
+        """
+        return await self._submit(prepare(goal, **work), input, task_id)
+
+    async def run(
+        self,
+        goal: str | None = None,
+        *,
+        input: Json = None,
+        task_id: str | None = None,
+        **work: Unpack[WorkOptions],
+    ) -> Task:
+        """Submit a task and wait for its end. A task that fails is returned, not raised."""
+        return await self.wait(await self.submit(goal, input=input, task_id=task_id, **work))
+
+    async def get(self, task_id: str) -> Task:
+        """The task as it now stands."""
+        response = await self._call(self._tasks.Get, api.GetRequest(task_id=task_id))
+        return Task._of(response.task)
+
+    async def wait(self, task_id: str, *, timeout: float | None = None) -> Task:
+        """The task once it has ended. Raises TimeoutError after `timeout` seconds."""
+        request = api.GetRequest(task_id=task_id, wait_s=limits.MAX_WAIT_S)
+        async with asyncio.timeout(timeout):
+            while True:
+                task = Task._of((await self._call(self._tasks.Get, request)).task)
+                if task.state != "running":
+                    return task
+
+    async def watch(self, task_id: str, *, follow: bool = True) -> AsyncIterator[Event]:
+        """The task's trail from its start, as `baton.v1.Event` messages, each exactly once.
+
+        It runs to the task's end, or only to the present if not `follow`.
+        """
+        request = api.WatchRequest(task_id=task_id, past_only=not follow)
+        async for response in self._connection.stream(lambda: self._tasks.Watch(request)):
+            request.after = response.event.number
+            yield response.event
+
+    async def list(self, *, state: str | None = None) -> AsyncIterator[Task]:
+        """Tasks, newest first, without their inputs and outputs."""
+        request = api.ListRequest(state=state_number(state)) if state else api.ListRequest()
+        while True:
+            page = await self._call(self._tasks.List, request)
+            for task in page.tasks:
+                yield Task._of(task)
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
+    async def cancel(self, task_id: str) -> Task:
+        """End the task, unless it has ended, and return it."""
+        response = await self._call(self._tasks.Cancel, api.CancelRequest(task_id=task_id))
+        return Task._of(response.task)
+
+    async def pending(self, *, task_id: str | None = None) -> AsyncIterator[Question]:
+        """What waits for a person, oldest first, as `baton.v1.Question` messages."""
+        request = api.ListQuestionsRequest(task_id=task_id or "")
+        while True:
+            page = await self._call(self._tasks.ListQuestions, request)
+            for question in page.questions:
+                yield question
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
+    async def approve(self, question_id: str) -> None:
+        """Let exactly the call in question be made."""
+        await self._answer(question_id, Answer(approve=True))
+
+    async def deny(self, question_id: str, reason: str = "") -> None:
+        """Refuse a call or a question. A model that made the call is told the reason."""
+        await self._answer(question_id, Answer(deny=reason))
+
+    async def answer(self, question_id: str, value: Json) -> None:
+        """Answer an `ask` step, or say what a call of unknown outcome returned."""
+        await self._answer(question_id, Answer(value_json=to_json(value, "the answer")))
+
+    async def _answer(self, question_id: str, answer: Answer) -> None:
+        request = api.AnswerQuestionRequest(question_id=question_id, answer=answer)
+        await self._call(self._tasks.AnswerQuestion, request)
+
+    async def _submit(self, prepared: Prepared, task_input: Json, task_id: str | None) -> str:
+        task_input = {} if task_input is None else task_input
+        request = api.SubmitRequest(
+            # Made here, so that repeating the request cannot start a second task.
+            task_id=task_id or os.urandom(12).hex(),
+            work=prepared.work,
+            input_json=to_json(task_input, "the input"),
+            images=prepared.images_for(task_input),
+        )
+        return (await self._call(self._tasks.Submit, request)).task_id

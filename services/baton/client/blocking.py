@@ -1,0 +1,90 @@
+"""The client for ordinary code: the async one, on a loop in a thread of its own.
+
+That thread is also why it works inside a notebook, whose own loop is already running.
+"""
+
+import asyncio
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from baton.client.asynchronous import DEFAULT_SERVER, AsyncClient
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _blocking(
+    method: Callable[Concatenate[AsyncClient, P], Awaitable[T]],
+) -> Callable[Concatenate["Client", P], T]:
+    @wraps(method)
+    def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._wait_for(method(self._client, *args, **kwargs))
+
+    return call
+
+
+def _iterating(
+    method: Callable[Concatenate[AsyncClient, P], AsyncIterator[T]],
+) -> Callable[Concatenate["Client", P], Iterator[T]]:
+    @wraps(method)
+    def iterate(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
+        items = method(self._client, *args, **kwargs)
+        while (item := self._wait_for(anext(items, None))) is not None:
+            yield item
+
+    return iterate
+
+
+class Client:
+    """Submits tasks to a gateway and reads their results. Errors are `BatonError`s."""
+
+    def __init__(self, server: str = DEFAULT_SERVER) -> None:
+        """`server` is the gateway's gRPC address, as HOST:PORT."""
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="baton", daemon=True)
+        self._thread.start()
+
+        async def connect() -> AsyncClient:
+            return AsyncClient(server)
+
+        self._client = self._wait_for(connect())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the connection. Tasks carry on."""
+        if not self._loop.is_closed():
+            self._wait_for(self._loop.shutdown_asyncgens())
+            self._wait_for(self._client.close())
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+            self._loop.close()
+
+    submit = _blocking(AsyncClient.submit)
+    run = _blocking(AsyncClient.run)
+    get = _blocking(AsyncClient.get)
+    wait = _blocking(AsyncClient.wait)
+    watch = _iterating(AsyncClient.watch)
+    list = _iterating(AsyncClient.list)
+    cancel = _blocking(AsyncClient.cancel)
+    pending = _iterating(AsyncClient.pending)
+    approve = _blocking(AsyncClient.approve)
+    deny = _blocking(AsyncClient.deny)
+    answer = _blocking(AsyncClient.answer)
+
+    def _wait_for(self, awaitable: Awaitable[T]) -> T:
+        async def result() -> Any:
+            return await awaitable
+
+        future = asyncio.run_coroutine_threadsafe(result(), self._loop)
+        try:
+            value: T = future.result()
+        finally:
+            future.cancel()  # After Ctrl-C.
+        return value

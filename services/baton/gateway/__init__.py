@@ -1,0 +1,1 @@
+"""Authenticates, validates, publishes first batons and serves records. Holds no task state."""

@@ -1,0 +1,101 @@
+"""baton.v1.TaskService, apart from any transport."""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from baton.core import ids, limits, protocol
+from baton.core.errors import BatonError, Code
+from baton.core.submission import check_name
+from baton.gateway.answers import deliver_answer
+from baton.gateway.assignments import Assignments
+from baton.gateway.callers import Caller
+from baton.gateway.views import Views
+from baton.records import task_queries
+from baton.records.database import Database
+from baton.runtime.intake import Watermark
+from baton.runtime.mesh import Mesh
+from baton.tools.catalogue import ToolCatalogue
+from baton.v1 import task_service_pb2 as api
+
+
+@asynccontextmanager
+async def in_time() -> AsyncIterator[None]:
+    """Services wait out an outage for ever. A caller is told, and may repeat its request."""
+    try:
+        async with asyncio.timeout(limits.API_PATIENCE_S):
+            yield
+    except TimeoutError:
+        raise BatonError(Code.UNAVAILABLE, "NATS is not answering; repeat the request") from None
+
+
+class TaskApi:
+    """Each method is the RPC of that name."""
+
+    def __init__(self, mesh: Mesh, database: Database) -> None:
+        self._ledgers = mesh.ledgers
+        self._database = database
+        self._assignments = Assignments(ToolCatalogue(mesh))
+        self._watermark = Watermark(mesh)
+        self._views = Views(mesh.ledgers, database)
+
+    async def submit(self, caller: Caller, request: api.SubmitRequest) -> api.SubmitResponse:
+        async with in_time():
+            assignment = await self._assignments.of(request.work)
+            header, blobs = assignment.task(
+                caller.tenant,
+                request.task_id or os.urandom(16).hex(),
+                request.input_json,
+                request.images,
+                at=time.time(),
+                entropy=os.urandom(9),
+            )
+            await self._watermark.admit(request.ByteSize())
+            # Shielded: a caller that gives up midway must not leave a task that never starts.
+            starting = self._ledgers.run(protocol.submit(header, assignment.plan, blobs))
+            created = await asyncio.shield(starting)
+        return api.SubmitResponse(task_id=header.task_id, created=created)
+
+    async def get(self, caller: Caller, request: api.GetRequest) -> api.GetResponse:
+        if request.wait_s > 0:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(request.wait_s, limits.MAX_WAIT_S)):
+                    await self._views.until_ended(ids.task_key(caller.tenant, request.task_id))
+        return api.GetResponse(task=await self._views.task(caller.tenant, request.task_id))
+
+    async def watch(
+        self, caller: Caller, request: api.WatchRequest
+    ) -> AsyncIterator[api.WatchResponse]:
+        follow = not request.past_only
+        events = self._views.events(caller.tenant, request.task_id, request.after, follow=follow)
+        async for event in events:
+            yield api.WatchResponse(event=event)
+
+    async def list(self, caller: Caller, request: api.ListRequest) -> api.ListResponse:
+        for field in ("batch_id", "page_token"):
+            check_name(getattr(request, field), field)
+        return await task_queries.list_tasks(self._database, caller.tenant, request)
+
+    async def cancel(self, caller: Caller, request: api.CancelRequest) -> api.CancelResponse:
+        key = ids.task_key(caller.tenant, request.task_id)
+        async with in_time():
+            await self._ledgers.run(protocol.cancel(key, time.time()))
+        return api.CancelResponse(task=await self._views.task(caller.tenant, request.task_id))
+
+    async def list_questions(
+        self, caller: Caller, request: api.ListQuestionsRequest
+    ) -> api.ListQuestionsResponse:
+        for field in ("task_id", "batch_id", "page_token"):
+            check_name(getattr(request, field), field)
+        return await task_queries.list_questions(self._database, caller.tenant, request)
+
+    async def answer_question(
+        self, caller: Caller, request: api.AnswerQuestionRequest
+    ) -> api.AnswerQuestionResponse:
+        async with in_time():
+            await deliver_answer(
+                self._ledgers, self._views, caller, request.question_id, request.answer
+            )
+        return api.AnswerQuestionResponse()

@@ -1,0 +1,74 @@
+"""A task as it now stands: from its ledger while it has one, and afterwards from SQL.
+
+A ledger is erased only once SQL has all of it, so looking in that order misses nothing.
+"""
+
+from collections.abc import AsyncIterator
+
+from baton.core import ids
+from baton.core.effects import Record
+from baton.core.errors import BatonError, Code
+from baton.records import task_queries
+from baton.records.database import Database
+from baton.records.task_rows import row_of, task_of
+from baton.runtime.ledgers import Ledgers
+from baton.v1.event_pb2 import Event
+from baton.v1.task_pb2 import Task
+
+
+class Views:
+    """Reads tasks and their trails."""
+
+    def __init__(self, ledgers: Ledgers, database: Database) -> None:
+        self._ledgers = ledgers
+        self._database = database
+
+    async def live(self, key: str) -> Record | None:
+        """The task's record in the broker, unless SQL is now the place to look."""
+        record = await self._ledgers.read(key)
+        # Past its tombstone, a ledger may be that of a repeated submission, about to be erased.
+        return None if record is None or await self._ledgers.buried_run(key) else record
+
+    async def task(self, tenant: str, task_id: str) -> Task:
+        if record := await self.live(ids.task_key(tenant, task_id)):
+            state, run = record.state, record.state.header.run
+            input_json = await self._ledgers.value(run, state.header.input)
+            output_json = await self._ledgers.value(run, state.result.output)
+            if input_json is not None and output_json is not None:
+                return task_of(row_of(state, input_json, output_json))
+        return (await self._recorded(tenant, task_id))[1]
+
+    async def until_ended(self, key: str) -> None:
+        async with self._ledgers.changes(key) as changed:
+            while (record := await self.live(key)) and not record.state.HasField("result"):
+                await changed()
+
+    async def events(
+        self, tenant: str, task_id: str, after: int, *, follow: bool
+    ) -> AsyncIterator[Event]:
+        """The task's events past that number, up to its end or, unless following, the present."""
+        key, revision = ids.task_key(tenant, task_id), 0
+        async with self._ledgers.changes(key) as changed:
+            while record := await self.live(key):
+                async for revision, entry in self._ledgers.entries(key, revision):  # noqa: B020
+                    trail = await self._ledgers.trail_of(entry)
+                    if trail is None or entry.state.header.run != record.state.header.run:
+                        break
+                    for event in trail.events:
+                        if event.number == after + 1:
+                            after += 1
+                            yield event
+                    if entry.state.HasField("result") and after >= entry.state.events:
+                        return
+                if not follow and after >= record.state.events:
+                    return
+                await changed()
+        run, _ = await self._recorded(tenant, task_id)
+        async for event in task_queries.read_trail(self._database, run, after):
+            yield event
+
+    async def _recorded(self, tenant: str, task_id: str) -> tuple[str, Task]:
+        found = await task_queries.find_task(self._database, ids.task_key(tenant, task_id))
+        if found is None:
+            raise BatonError(Code.NOT_FOUND, f"there is no task {task_id!r}")
+        return found

@@ -1,0 +1,182 @@
+"""The recorder: copies each ledger entry to SQL, and clears a task from NATS once it is whole."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import structlog
+from google.protobuf.message import DecodeError
+from sqlalchemy.exc import SQLAlchemyError
+
+from baton.core import limits, protocol
+from baton.core.errors import BatonError
+from baton.mesh.v1.baton_pb2 import Header, State
+from baton.mesh.v1.call_pb2 import Origin
+from baton.recorder.learning import lessons_of
+from baton.recorder.writing import Rows, Writer
+from baton.records.database import Database, open_database
+from baton.records.task_queries import read_trail
+from baton.runtime.bus import patiently
+from baton.runtime.consumer import TICK_S, Consumer, Delivered
+from baton.runtime.dead_letters import set_aside
+from baton.runtime.mesh import Mesh
+from baton.runtime.methods import LEARN
+from baton.runtime.streams import LEDGERS
+
+log = structlog.get_logger()
+
+_RETRY_S = 0.25
+_LEARN_RETRY_S = 10.0
+
+
+@asynccontextmanager
+async def serve(mesh: Mesh) -> AsyncIterator[None]:
+    """Run a recorder for the length of a block. On the way out, it catches up if it can."""
+    consumer = Consumer(mesh.bus, LEDGERS, "recorder", mesh.settings.nats.ack_wait_s)
+    async with open_database(mesh.settings) as database:
+        recorder = _Recorder(mesh, database, consumer)
+        try:
+            async with (
+                consumer.vouching(),
+                consumer.delivering(recorder.receive),
+                mesh.vital(recorder.run()),
+            ):
+                try:
+                    yield
+                finally:
+                    await recorder.catch_up()
+        finally:
+            await consumer.release()
+
+
+class _ValuesGoneError(Exception):
+    """An entry refers to a large value that the broker no longer has."""
+
+
+class _Recorder:
+    def __init__(self, mesh: Mesh, database: Database, consumer: Consumer) -> None:
+        self._mesh = mesh
+        self._database = database
+        self._consumer = consumer
+        self._writer = Writer(database)
+        self._waiting: deque[Delivered] = deque()
+        self._arrived = asyncio.Event()
+
+    def receive(self, delivered: Delivered) -> None:
+        self._waiting.append(delivered)
+        self._arrived.set()
+
+    async def run(self) -> None:
+        while True:
+            await self._consumer.want(limits.RECORDER_BATCH_ENTRIES - len(self._waiting))
+            if self._waiting:
+                await self._record_some()
+                continue
+            self._arrived.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(TICK_S):
+                    await self._arrived.wait()
+
+    async def catch_up(self) -> None:
+        with suppress(TimeoutError, BatonError):
+            async with asyncio.timeout(limits.RECORDER_CATCH_UP_S):
+                while (await self._consumer.info())["num_pending"] or self._consumer.holding:
+                    await asyncio.sleep(0.02)
+
+    async def _record_some(self) -> None:
+        rows = Rows()
+        taken: dict[Delivered, State | None] = {}
+        # One that keeps coming back goes alone, so that it cannot fail its neighbours.
+        while self._waiting and rows.size_bytes < limits.RECORDER_BATCH_BYTES:
+            suspect = self._waiting[0].deliveries >= limits.SUSPECT_DELIVERIES
+            if suspect and taken:
+                break
+            delivered = self._waiting.popleft()
+            try:
+                taken[delivered] = await patiently(self._add, rows, delivered)
+            except _ValuesGoneError:
+                await self._finish_retiring(delivered)
+            except (DecodeError, UnicodeDecodeError) as error:
+                await self._give_up(delivered, f"cannot be decoded: {error}")
+            if suspect:
+                break
+        try:
+            whole = await patiently(self._writer.write, rows)
+        except SQLAlchemyError as error:
+            log.exception("the database refused some entries")
+            for delivered in taken:
+                await self._retry(delivered, f"the database refused it: {type(error).__name__}")
+        else:
+            await self._settle(taken, whole)
+
+    async def _add(self, rows: Rows, delivered: Delivered) -> State | None:
+        """Returns the task's state if this entry ended it."""
+        ledgers = self._mesh.ledgers
+        entry = await ledgers.open(delivered.data)
+        trail = await ledgers.trail_of(entry) if entry else None
+        if entry is None or trail is None:
+            raise _ValuesGoneError
+        state, header = entry.state, entry.state.header
+        ended = state.HasField("result")
+        if not trail.events:
+            return None
+        if ended or trail.events[0].number == 1:
+            input_json = await ledgers.value(header.run, header.input)
+            if input_json is None:
+                raise _ValuesGoneError
+            rows.add_task(state, input_json, trail.events[-1].value_json.encode() if ended else b"")
+        rows.add_trail(header, trail)
+        return state if ended else None
+
+    async def _finish_retiring(self, delivered: Delivered) -> None:
+        """Values are removed after the tombstone is written, and before the ledger is erased."""
+        mesh, key = self._mesh, delivered.subject.rpartition(".")[2]
+        if await patiently(mesh.ledgers.buried_run, key):
+            await patiently(mesh.bus.purge, LEDGERS.name, delivered.subject, delivered.sequence)
+            await self._consumer.ack(delivered)
+        else:
+            await self._retry(delivered, "a value that it refers to is missing")
+
+    async def _settle(self, taken: dict[Delivered, State | None], whole: set[str]) -> None:
+        finished = []
+        for delivered, state in taken.items():
+            if state is None:
+                await self._consumer.ack(delivered)
+            elif state.header.run in whole:
+                finished.append((delivered, state))
+            else:  # Another replica has yet to write some of its trail.
+                await self._consumer.nak(delivered, min(_RETRY_S * delivered.deliveries, 5))
+        if finished:
+            await asyncio.gather(*(self._retire(delivered, state) for delivered, state in finished))
+
+    async def _retire(self, delivered: Delivered, state: State) -> None:
+        # Memory is an aid, so it gets a few chances and no more.
+        can_wait = delivered.deliveries < limits.SUSPECT_DELIVERIES
+        if state.planned and not await self._teach(state.header) and can_wait:
+            await self._consumer.nak(delivered, _LEARN_RETRY_S)
+            return
+        await self._mesh.ledgers.run(protocol.retire(state.header, delivered.sequence))
+        await self._consumer.ack(delivered)
+
+    async def _retry(self, delivered: Delivered, cause: str) -> None:
+        if delivered.deliveries < limits.MAX_DELIVERIES:
+            await self._consumer.nak(delivered, _RETRY_S)
+        else:
+            await self._give_up(delivered, cause)
+
+    async def _give_up(self, delivered: Delivered, cause: str) -> None:
+        await set_aside(self._mesh.bus, delivered, cause)
+        await self._consumer.ack(delivered)
+
+    async def _teach(self, header: Header) -> bool:
+        """Tell memory how the task's plans fared. Returns whether that is done with."""
+        try:
+            events = [event async for event in read_trail(self._database, header.run)]
+            if request := lessons_of(header, events):
+                origin = Origin(tenant=header.tenant, task_key=header.key, batch=True)
+                await self._mesh.call(LEARN, request, origin, patient=False)
+        except BatonError as error:
+            log.info("memory did not learn from a task", task_id=header.task_id, cause=str(error))
+            return not error.retryable
+        return True

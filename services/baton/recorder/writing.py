@@ -1,0 +1,119 @@
+"""Turning ledger entries into rows, many to a transaction.
+
+Entries may come twice, in any order, and to different replicas, so every statement here gives the
+same rows whatever came before it.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from baton.mesh.v1.baton_pb2 import Header, State, Trail
+from baton.records.database import Database
+from baton.records.task_rows import row_of
+from baton.records.task_tables import questions, tasks, trails
+from baton.v1.event_pb2 import Event
+
+Row = dict[str, Any]
+
+
+@dataclass
+class Rows:
+    """What some entries add to the database."""
+
+    size_bytes: int = 0
+    opened: dict[str, Row] = field(default_factory=dict)
+    ended: dict[str, Row] = field(default_factory=dict)
+    trails: list[Row] = field(default_factory=list)
+    asked: dict[str, Row] = field(default_factory=dict)
+    answered: dict[str, Row] = field(default_factory=dict)
+    lengths: dict[str, int] = field(default_factory=dict)
+    """How many events each ended run has."""
+
+    def add_task(self, state: State, input_json: bytes, output_json: bytes) -> None:
+        """Note a task that has just begun or ended."""
+        header, row = state.header, row_of(state, input_json, output_json)
+        self.size_bytes += len(input_json) + len(output_json)
+        if state.HasField("result"):
+            self.opened.pop(header.key, None)
+            self.ended[header.key] = row
+            self.lengths[header.run] = state.events
+        else:
+            self.opened.setdefault(header.key, row)
+
+    def add_trail(self, header: Header, trail: Trail) -> None:
+        events = trail.events
+        data = trail.SerializeToString()
+        self.size_bytes += len(data)
+        self.trails.append(
+            {"run": header.run, "last": events[-1].number, "length": len(events), "events": data}
+        )
+        for event in events:
+            kind = event.WhichOneof("kind")
+            if kind == "asked":
+                row = _question_row(header, event, event.asked.question_id)
+                self.asked[row["question_id"]] = row | {"question": event.asked.SerializeToString()}
+            elif kind == "answered":
+                row = _question_row(header, event, event.answered.question_id)
+                self.answered[row["question_id"]] = row
+
+
+def _question_row(header: Header, event: Event, question_id: str) -> Row:
+    return {
+        "question_id": question_id,
+        "run": header.run,
+        "tenant": header.tenant,
+        "task_id": header.task_id,
+        "batch_id": header.batch_id,
+        "asked_at_s": event.time.ToNanoseconds() / 1e9,
+        "question": None,
+    }
+
+
+class Writer:
+    """Writes rows, and knows when a task's record is whole."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._open = database.insert(tasks).on_conflict_do_nothing()
+        end = database.insert(tasks)
+        # An id that is used again after its retention replaces the old task's record.
+        self._end = end.on_conflict_do_update(
+            index_elements=[tasks.c.key],
+            set_={
+                column: end.excluded[column.name] for column in tasks.c if not column.primary_key
+            },
+            where=tasks.c.ended_at_s.is_(None) | (tasks.c.run < end.excluded.run),
+        )
+        self._trail = database.insert(trails).on_conflict_do_nothing()
+        self._ask = database.insert(questions).on_conflict_do_nothing()
+        self._answer = database.insert(questions).on_conflict_do_update(
+            index_elements=[questions.c.question_id], set_={"question": None}
+        )
+
+    async def write(self, rows: Rows) -> set[str]:
+        """Returns the ended runs whose every event is now in the database."""
+        async with self._database.begin() as connection:
+            for statement, batch in (
+                (self._open, list(rows.opened.values())),
+                (self._end, list(rows.ended.values())),
+                (self._trail, rows.trails),
+                (self._ask, list(rows.asked.values())),
+                (self._answer, list(rows.answered.values())),
+            ):
+                if batch:
+                    await connection.execute(statement, batch)
+            return await _whole(connection, rows.lengths)
+
+
+async def _whole(connection: AsyncConnection, lengths: dict[str, int]) -> set[str]:
+    if not lengths:
+        return set()
+    counts = await connection.execute(
+        sa.select(trails.c.run, sa.func.sum(trails.c.length))
+        .where(trails.c.run.in_(lengths))
+        .group_by(trails.c.run)
+    )
+    return {run for run, count in counts if count == lengths[run]}

@@ -1,0 +1,94 @@
+"""Reading what the recorder has written."""
+
+from collections.abc import AsyncIterator
+
+import sqlalchemy as sa
+
+from baton.core import limits
+from baton.core.errors import BatonError, Code
+from baton.mesh.v1.baton_pb2 import Trail
+from baton.records.database import Database
+from baton.records.task_rows import task_of
+from baton.records.task_tables import questions, tasks, trails
+from baton.v1.event_pb2 import Event
+from baton.v1.task_pb2 import Question, Task
+from baton.v1.task_service_pb2 import (
+    ListQuestionsRequest,
+    ListQuestionsResponse,
+    ListRequest,
+    ListResponse,
+)
+
+_DEFAULT_PAGE_SIZE = 100
+_TRAIL_PAGE_ROWS = 64
+_SUMMARY = [column for column in tasks.c if not column.name.endswith("_json")]
+
+
+def page_size(requested: int) -> int:
+    return min(requested or _DEFAULT_PAGE_SIZE, limits.MAX_PAGE_SIZE)
+
+
+async def find_task(database: Database, key: str) -> tuple[str, Task] | None:
+    """A task's run and record."""
+    async with database.connect() as connection:
+        found = await connection.execute(sa.select(tasks).where(tasks.c.key == key))
+    row = found.mappings().first()
+    return (row["run"], task_of(row)) if row else None
+
+
+async def list_tasks(database: Database, tenant: str, request: ListRequest) -> ListResponse:
+    size = page_size(request.page_size)
+    query = sa.select(*_SUMMARY).where(tasks.c.tenant == tenant)
+    if request.state:
+        query = query.where(tasks.c.state == request.state)
+    if request.batch_id:
+        query = query.where(tasks.c.batch_id == request.batch_id)
+    if request.page_token:
+        query = query.where(tasks.c.run < request.page_token)
+    async with database.connect() as connection:
+        found = await connection.execute(query.order_by(tasks.c.run.desc()).limit(size + 1))
+    rows = found.mappings().all()
+    token = rows[size - 1]["run"] if len(rows) > size else ""
+    return ListResponse(tasks=map(task_of, rows[:size]), next_page_token=token)
+
+
+async def read_trail(database: Database, run: str, after: int = 0) -> AsyncIterator[Event]:
+    """A recorded task's events past that number."""
+    while True:
+        query = sa.select(trails.c.events).where(trails.c.run == run, trails.c.last > after)
+        async with database.connect() as connection:
+            pages = await connection.scalars(query.order_by(trails.c.last).limit(_TRAIL_PAGE_ROWS))
+        events = [e for page in pages for e in Trail.FromString(page).events if e.number > after]
+        if not events:
+            return
+        for event in events:
+            yield event
+        after = events[-1].number
+
+
+async def list_questions(
+    database: Database, tenant: str, request: ListQuestionsRequest
+) -> ListQuestionsResponse:
+    size = page_size(request.page_size)
+    order = (questions.c.asked_at_s, questions.c.question_id)
+    query = sa.select(questions).where(
+        questions.c.tenant == tenant, questions.c.question.is_not(None)
+    )
+    if request.task_id:
+        query = query.where(questions.c.task_id == request.task_id)
+    if request.batch_id:
+        query = query.where(questions.c.batch_id == request.batch_id)
+    if request.page_token:
+        at_s, _, question_id = request.page_token.partition("_")
+        try:
+            query = query.where(sa.tuple_(*order) > (float(at_s), question_id))
+        except ValueError:
+            raise BatonError(Code.INVALID_INPUT, "page_token is not one that Baton gave") from None
+    async with database.connect() as connection:
+        rows = (await connection.execute(query.order_by(*order).limit(size + 1))).all()
+    response = ListQuestionsResponse(
+        questions=[Question.FromString(r.question) for r in rows[:size]]
+    )
+    if len(rows) > size:
+        response.next_page_token = f"{rows[size - 1].asked_at_s!r}_{rows[size - 1].question_id}"
+    return response

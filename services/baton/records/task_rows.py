@@ -1,0 +1,71 @@
+"""A task as a row of its table, from its state and to its public form."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from baton.mesh.v1.baton_pb2 import State
+from baton.v1.chat_pb2 import Usage
+from baton.v1.task_pb2 import TASK_STATE_RUNNING, Error, Task
+
+
+def row_of(state: State, input_json: bytes, output_json: bytes) -> dict[str, Any]:
+    """The row of a task in that state."""
+    header, result, usage = state.header, state.result, state.usage
+    return {
+        "key": header.key,
+        "run": header.run,
+        "tenant": header.tenant,
+        "task_id": header.task_id,
+        "title": _storable(header.title),
+        "batch_id": header.batch_id,
+        "row": header.row,
+        "state": result.state or TASK_STATE_RUNNING,
+        "verified": result.verified,
+        "error_code": result.error.code,
+        "error_step": result.error.step,
+        "filtered_by": result.filtered_by,
+        "model_calls": usage.model_calls,
+        "input_tokens": usage.input_tokens,
+        "output_tokens": usage.output_tokens,
+        "cost": usage.cost,
+        "submitted_at_s": header.submitted_at,
+        "ended_at_s": result.ended_at or None,
+        "error_message": _storable(result.error.message),
+        "input_json": input_json.decode(),
+        "output_json": output_json.decode(),
+    }
+
+
+def task_of(row: Mapping[Any, Any]) -> Task:
+    """The task that a row describes. The row may lack the input and output."""
+    error = Error(code=row["error_code"], step=row["error_step"], message=row["error_message"])
+    return Task(
+        task_id=row["task_id"],
+        state=row["state"],
+        title=row["title"],
+        input_json=row.get("input_json", ""),
+        output_json=row.get("output_json", ""),
+        verified=row["verified"],
+        error=error if error.code else None,
+        filtered_by=row["filtered_by"],
+        usage=Usage(
+            model_calls=row["model_calls"],
+            input_tokens=row["input_tokens"],
+            output_tokens=row["output_tokens"],
+            cost=row["cost"],
+        ),
+        submit_time=timestamp(row["submitted_at_s"]),
+        end_time=timestamp(row["ended_at_s"]),
+        batch_id=row["batch_id"],
+    )
+
+
+def timestamp(at_s: float | None) -> Timestamp | None:
+    return None if at_s is None else Timestamp(seconds=int(at_s), nanos=int(at_s % 1 * 1e9))
+
+
+def _storable(text: str) -> str:
+    """PostgreSQL's text cannot hold NUL. JSON escapes it, so inputs and outputs are safe."""
+    return text.replace("\0", "\N{REPLACEMENT CHARACTER}")

@@ -1,0 +1,58 @@
+"""The tables of tasks, their trails and their questions. Times are seconds since the epoch."""
+
+import sqlalchemy as sa
+
+from baton.records.database import metadata
+
+tasks = sa.Table(
+    "tasks",
+    metadata,
+    sa.Column("key", sa.Text, primary_key=True),
+    sa.Column("run", sa.Text, nullable=False),
+    sa.Column("tenant", sa.Text, nullable=False),
+    sa.Column("task_id", sa.Text, nullable=False),
+    sa.Column("title", sa.Text, nullable=False),
+    sa.Column("batch_id", sa.Text, nullable=False),
+    sa.Column("row", sa.BigInteger, nullable=False),
+    sa.Column("state", sa.Integer, nullable=False),
+    sa.Column("verified", sa.Boolean, nullable=False),
+    sa.Column("error_code", sa.Text, nullable=False),
+    sa.Column("error_step", sa.Text, nullable=False),
+    sa.Column("filtered_by", sa.Text, nullable=False),
+    sa.Column("model_calls", sa.BigInteger, nullable=False),
+    sa.Column("input_tokens", sa.BigInteger, nullable=False),
+    sa.Column("output_tokens", sa.BigInteger, nullable=False),
+    sa.Column("cost", sa.Double, nullable=False),
+    sa.Column("submitted_at_s", sa.Double, nullable=False),
+    sa.Column("ended_at_s", sa.Double),
+    sa.Column("error_message", sa.Text, nullable=False),
+    sa.Column("input_json", sa.Text, nullable=False),
+    sa.Column("output_json", sa.Text, nullable=False),
+    sa.Index(None, "tenant", "run"),
+    sa.Index(None, "tenant", "state", "run"),
+)
+"""`state` is a baton.v1.TaskState. Runs sort by time of submission."""
+
+trails = sa.Table(
+    "trails",
+    metadata,
+    sa.Column("run", sa.Text, primary_key=True),
+    sa.Column("last", sa.BigInteger, primary_key=True),
+    sa.Column("length", sa.Integer, nullable=False),
+    sa.Column("events", sa.LargeBinary, nullable=False),
+)
+"""A row is one commit's events, up to the one numbered `last`, as a baton.mesh.v1.Trail."""
+
+questions = sa.Table(
+    "questions",
+    metadata,
+    sa.Column("question_id", sa.Text, primary_key=True),
+    sa.Column("run", sa.Text, nullable=False, index=True),
+    sa.Column("tenant", sa.Text, nullable=False),
+    sa.Column("task_id", sa.Text, nullable=False),
+    sa.Column("batch_id", sa.Text, nullable=False),
+    sa.Column("asked_at_s", sa.Double, nullable=False),
+    sa.Column("question", sa.LargeBinary),
+    sa.Index(None, "tenant", "asked_at_s"),
+)
+"""`question` is a baton.v1.Question while it waits, and null once it has been answered."""

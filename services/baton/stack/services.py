@@ -1,0 +1,55 @@
+"""The services, and the order in which a process starts and stops them."""
+
+from collections.abc import AsyncIterator, Collection
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from importlib import import_module
+
+from starlette.applications import Starlette
+
+from baton.config.settings import Settings
+from baton.core.errors import BatonError, Code
+from baton.core.problems import suggest
+from baton.runtime.http import probes, serve_http
+from baton.runtime.mesh import Mesh, join_mesh
+from baton.runtime.private_broker import private_broker
+
+SERVICES = ("inference", "memory", "recorder", "verifier", "planner", "executor", "gateway")
+"""Each starts after, and stops before, those that it calls or leaves work for."""
+
+
+@dataclass(frozen=True)
+class Running:
+    """Services that are running in this process."""
+
+    mesh: Mesh
+    grpc: str | None
+    """The gateway's address, if it is among them."""
+    http: str
+
+
+@asynccontextmanager
+async def run_services(
+    settings: Settings, names: Collection[str] = SERVICES, pools: Collection[str] = ()
+) -> AsyncIterator[Running]:
+    """Run services for the length of a block, on a private broker unless one is configured."""
+    for name in set(names) - set(SERVICES):
+        hint = suggest(name, SERVICES) or f"; the services are {', '.join(SERVICES)}"
+        raise BatonError(Code.INVALID_INPUT, f"there is no service {name!r}{hint}")
+    async with AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        url = settings.nats.url or await enter(
+            private_broker(settings.data_dir / "nats", settings.nats)
+        )
+        mesh = await enter(join_mesh(url, settings, names))
+        grpc, http = None, ""
+        for name in (name for name in SERVICES if name in names):
+            # Imported late, so that a process loads only the services that it runs.
+            serve = import_module(f"baton.{name}.service").serve
+            started = await enter(serve(mesh, pools) if name == "executor" else serve(mesh))
+            if name == "gateway":
+                grpc, http = started
+        if not http:
+            app = Starlette(routes=probes(mesh))
+            http = await enter(serve_http(app, settings.workers.http, "workers.http"))
+        yield Running(mesh, grpc, http)
