@@ -53,7 +53,7 @@ class Connection:
     async def stream(
         self, resume: Callable[[], "grpc.aio.UnaryStreamCall[Any, Response]"]
     ) -> AsyncIterator[Response]:
-        """Read a stream. If it drops, `resume` opens one that begins where the reader has got to."""
+        """Read a stream. If it drops, `resume` opens one that begins where the last left off."""
         outage = _Outage(self)
         while True:
             call = resume()

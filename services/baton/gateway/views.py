@@ -50,7 +50,8 @@ class Views:
         key, revision = ids.task_key(tenant, task_id), 0
         async with self._ledgers.changes(key) as changed:
             while record := await self.live(key):
-                async for revision, entry in self._ledgers.entries(key, revision):  # noqa: B020
+                async for latest, entry in self._ledgers.entries(key, revision):
+                    revision = latest
                     trail = await self._ledgers.trail_of(entry)
                     if trail is None or entry.state.header.run != record.state.header.run:
                         break
