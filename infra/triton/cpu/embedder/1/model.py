@@ -8,9 +8,9 @@ import os
 
 import numpy as np
 import triton_python_backend_utils as pb_utils
-from baton.inference.embedding import open_embedder
 
 from baton.config.models import EmbeddingSettings
+from baton.inference.embedding import open_embedder
 
 
 class TritonPythonModel:
