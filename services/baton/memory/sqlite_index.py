@@ -4,7 +4,6 @@ import asyncio
 import heapq
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -69,7 +68,7 @@ class SqliteIndex:
             await connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
-def _compare(rows: Sequence[sa.Row[Any]], vector: bytes) -> list[tuple[float, int]]:
+def _compare(rows: Sequence[sa.Row[int, bytes]], vector: bytes) -> list[tuple[float, int]]:
     import numpy as np
 
     matrix = np.frombuffer(b"".join(row.vector for row in rows), "<f4").reshape(len(rows), -1)
