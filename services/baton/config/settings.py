@@ -18,6 +18,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
+from baton.config.access import ClientTls, ServerTls, TenantLimits
 from baton.config.memory import MemorySettings
 from baton.config.models import EmbeddingSettings, ModelSettings, default_models
 from baton.config.section import Section
@@ -65,11 +66,26 @@ def _check_database_url(url: SecretStr) -> SecretStr:
     return url
 
 
+def _check_key(key: SecretStr) -> SecretStr:
+    text = key.get_secret_value().strip()  # A secret made from a file ends in a line feed.
+    if not re.fullmatch(r"[!-~]{16,}", text):
+        raise ValueError("must be at least 16 ASCII characters, without spaces")
+    return SecretStr(text)
+
+
 class NatsSettings(Section):
     """The broker."""
 
     url: Annotated[str, AfterValidator(_check_nats_url)] | None = Field(default=None, repr=False)
     """One server, or several with commas between. Absent: a private nats-server."""
+    user: str | None = None
+    password: SecretStr | None = None
+    token: SecretStr | None = None
+    """In place of a user and password."""
+    credentials_file: Path | None = None
+    """A .creds file, which holds a user's JWT and seed."""
+    tls: ClientTls | None = None
+    """If present, even as {}, a server without TLS is refused."""
     replicas: int = Field(default=1, ge=1, le=5)
     """How many servers of a cluster hold each message."""
     ack_wait_s: PositiveFloat = 15
@@ -94,10 +110,20 @@ class DatabaseSettings(Section):
 
 
 class GatewaySettings(Section):
-    """Where the API listens."""
+    """Where the API listens, and whom it serves."""
 
     grpc: Address = "127.0.0.1:50051"
     http: Address = "127.0.0.1:8080"
+    tls: ServerTls | None = None
+    """For both addresses, probes and metrics included."""
+    bootstrap_key: Annotated[SecretStr, AfterValidator(_check_key)] | None = None
+    """An operator's API key that needs no database. With one, every request needs a key."""
+    insecure: bool = False
+    """Whether to listen beyond loopback while there are no keys, and so serve anybody."""
+    limits: TenantLimits = TenantLimits()
+    """For each tenant."""
+    tenants: dict[str, TenantLimits] = {}
+    """Exceptions to `limits`, by tenant."""
 
 
 class WorkerSettings(Section):

@@ -13,6 +13,9 @@ class Code(StrEnum):
     NOT_FOUND = "not_found"
     CONFLICT = "conflict"
     LIMIT_EXCEEDED = "limit_exceeded"
+    UNAUTHENTICATED = "unauthenticated"
+    FORBIDDEN = "forbidden"
+    RATE_LIMITED = "rate_limited"
 
     # One attempt at a step went wrong.
     CHECK_FAILED = "check_failed"
@@ -62,6 +65,7 @@ _RETRYABLE = frozenset(
         Code.TURN_LIMIT,
         Code.UNAVAILABLE,
         Code.OVERLOADED,
+        Code.RATE_LIMITED,
     }
 )
 

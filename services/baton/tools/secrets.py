@@ -58,6 +58,8 @@ def _hide(text: str, secrets: list[str]) -> str:
 
 
 def _find(settings: Settings) -> Iterator[str]:
+    held = (settings.nats.password, settings.nats.token, settings.gateway.bootstrap_key)
+    yield from (secret.get_secret_value() for secret in held if secret)
     urls = (settings.nats.url or "").split(",")
     if settings.database.url:
         urls.append(settings.database.url.get_secret_value())
