@@ -16,8 +16,8 @@ from baton.config.settings import Settings
 from baton.memory.notes import Notes
 from baton.memory.retrieval import Retrieval
 from baton.mesh.v1.call_pb2 import Origin
-from baton.mesh.v1.memory_pb2 import AddNotesRequest, Note, SearchNotesRequest
 from baton.records.database import open_database
+from baton.v1.memory_service_pb2 import AddNotesRequest, Note, SearchNotesRequest
 from tests.support.memory import LocalModels
 from tests.support.postgres import fresh_database, postgres_server
 

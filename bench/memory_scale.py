@@ -19,8 +19,8 @@ from baton.memory.notes import Notes
 from baton.memory.retrieval import Retrieval
 from baton.mesh.v1.call_pb2 import Origin
 from baton.mesh.v1.inference_pb2 import EmbedResponse
-from baton.mesh.v1.memory_pb2 import SearchNotesRequest
 from baton.records.database import open_database
+from baton.v1.memory_service_pb2 import SearchNotesRequest
 from tests.support.postgres import fresh_database, postgres_server
 
 SIZES = (10_000, 100_000)

@@ -12,6 +12,7 @@ from baton.memory.upkeep import Upkeep
 from baton.mesh.v1 import memory_pb2 as pb
 from baton.mesh.v1.call_pb2 import Origin
 from baton.records.database import open_database
+from baton.v1 import memory_service_pb2 as public
 from tests.support.memory import WordModels
 
 
@@ -26,29 +27,29 @@ class Replica:
         self._tasks = 0
 
     async def add(self, notes, tenant="t", **fields):
-        notes = [pb.Note(key=key, text=text, source="file") for key, text in notes.items()]
-        request = pb.AddNotesRequest(notes=notes, **fields)
+        notes = [public.Note(key=key, text=text, source="file") for key, text in notes.items()]
+        request = public.AddNotesRequest(notes=notes, **fields)
         return (await self._notes.add(request, Origin(tenant=tenant))).keys
 
     async def search(self, query, tenant="t", **fields):
-        request = pb.SearchNotesRequest(query=query, **fields)
+        request = public.SearchNotesRequest(query=query, **fields)
         return await self._notes.search(request, Origin(tenant=tenant))
 
     async def keys(self, query, **fields):
         return [hit.key for hit in (await self.search(query, **fields)).hits]
 
     async def page(self, **fields):
-        return await self._upkeep.list_entries(pb.ListEntriesRequest(**fields), Origin(tenant="t"))
+        return await self._upkeep.list_entries(public.ListEntriesRequest(**fields), Origin(tenant="t"))
 
     async def entries(self, **fields):
         return list((await self.page(**fields)).entries)
 
     async def forget(self, tenant="t", **fields):
-        request = pb.ForgetRequest(**fields)
+        request = public.ForgetRequest(**fields)
         return (await self._upkeep.forget(request, Origin(tenant=tenant))).forgotten
 
     async def reembed(self):
-        return await self._upkeep.reembed(pb.ReembedRequest(), Origin(tenant="t"))
+        return await self._upkeep.reembed(public.ReembedRequest(), Origin(tenant="t"))
 
     async def recall(self, goal, task="task", tenant="t", batch=False, **fields):
         request = pb.RecallPlansRequest(**{"goal": goal, "fingerprint": goal, **fields})

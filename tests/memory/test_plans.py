@@ -4,7 +4,8 @@ import asyncio
 
 from baton.core import limits
 from baton.core.errors import BatonError, Code
-from baton.mesh.v1.memory_pb2 import ENTRY_KIND_LESSON, StepRepair
+from baton.mesh.v1.memory_pb2 import StepRepair
+from baton.v1.memory_service_pb2 import ENTRY_KIND_LESSON
 
 GOAL = "Sum the primes below 1000"
 NEAR_MISS = "Sum the primes below 2000"

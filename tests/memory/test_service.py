@@ -10,6 +10,7 @@ from baton.mesh.v1 import memory_pb2 as pb
 from baton.mesh.v1.call_pb2 import Origin
 from baton.runtime import methods
 from baton.runtime.mesh import join_mesh
+from baton.v1 import memory_service_pb2 as public
 
 
 async def test_notes_and_plans_are_found_by_meaning(nats_server, tmp_path):
@@ -24,7 +25,7 @@ async def test_notes_and_plans_are_found_by_meaning(nats_server, tmp_path):
         async def call(method, **fields):
             return await mesh.call(method, method.request(**fields), Origin(tenant="t"))
 
-        await call(methods.ADD_NOTES, notes=[pb.Note(text=text) for text in texts])
+        await call(methods.ADD_NOTES, notes=[public.Note(text=text) for text in texts])
         found = await call(methods.SEARCH_NOTES, query="Which city is the French capital?")
         await call(methods.LEARN, task_id="1", verified=True, goals=[goal])
         related = await call(methods.RECALL_PLANS, goal="Add up the prime numbers")

@@ -6,12 +6,12 @@ from baton.core import jsonvalue, schemas
 from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
 from baton.mesh.v1.inference_pb2 import GenerateRequest
-from baton.mesh.v1.memory_pb2 import AddNotesRequest, Note, SearchNotesRequest
 from baton.runtime.bus import patiently
 from baton.runtime.job import Job
 from baton.runtime.methods import ADD_NOTES, SEARCH_NOTES
 from baton.sandbox import Execution, Sandbox
 from baton.v1.chat_pb2 import Message
+from baton.v1.memory_service_pb2 import AddNotesRequest, Note, SearchNotesRequest
 
 
 class JobHost:

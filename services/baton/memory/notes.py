@@ -12,7 +12,8 @@ from baton.memory.metrics import SEARCH_SECONDS
 from baton.memory.retrieval import Retrieval
 from baton.memory.shelves import NOTE, NewEntry, Scope
 from baton.mesh.v1.call_pb2 import Origin
-from baton.mesh.v1.memory_pb2 import (
+from baton.records.memory_tables import entries
+from baton.v1.memory_service_pb2 import (
     AddNotesRequest,
     AddNotesResponse,
     Note,
@@ -20,7 +21,6 @@ from baton.mesh.v1.memory_pb2 import (
     SearchNotesRequest,
     SearchNotesResponse,
 )
-from baton.records.memory_tables import entries
 
 _DEFAULT_HITS = 10
 _RERANKED_CANDIDATES = 30

@@ -16,14 +16,14 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from baton.core import limits
 from baton.core.errors import BatonError, Code
 from baton.memory.metrics import CHANGES
-from baton.mesh.v1 import memory_pb2
-from baton.mesh.v1.memory_pb2 import EntryKind
 from baton.records.database import Database
 from baton.records.memory_tables import embeddings, entries, shelves
+from baton.v1 import memory_service_pb2
+from baton.v1.memory_service_pb2 import EntryKind
 
-NOTE = memory_pb2.ENTRY_KIND_NOTE
-PLAN = memory_pb2.ENTRY_KIND_PLAN
-LESSON = memory_pb2.ENTRY_KIND_LESSON
+NOTE = memory_service_pb2.ENTRY_KIND_NOTE
+PLAN = memory_service_pb2.ENTRY_KIND_PLAN
+LESSON = memory_service_pb2.ENTRY_KIND_LESSON
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from baton.memory import shelves
 from baton.memory.retrieval import Retrieval
 from baton.memory.shelves import Scope, Shelf
 from baton.mesh.v1.call_pb2 import Origin
-from baton.mesh.v1.memory_pb2 import (
+from baton.records.memory_tables import drafts, entries
+from baton.v1.memory_service_pb2 import (
     EntryKind,
     ForgetRequest,
     ForgetResponse,
@@ -20,7 +21,6 @@ from baton.mesh.v1.memory_pb2 import (
     ReembedRequest,
     ReembedResponse,
 )
-from baton.records.memory_tables import drafts, entries
 
 _DEFAULT_PAGE_SIZE = 100
 _REEMBEDDED_PER_CALL = 256

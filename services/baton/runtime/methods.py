@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 from google.protobuf.message import Message
 
 from baton.mesh.v1 import inference_pb2, memory_pb2
+from baton.v1 import memory_service_pb2 as public
 
 Request = TypeVar("Request", bound=Message)
 Response = TypeVar("Response", bound=Message)
@@ -27,15 +28,15 @@ GENERATE = Method(
 EMBED = Method("inference", "embed", inference_pb2.EmbedRequest, inference_pb2.EmbedResponse)
 RERANK = Method("inference", "rerank", inference_pb2.RerankRequest, inference_pb2.RerankResponse)
 
-ADD_NOTES = Method("memory", "add_notes", memory_pb2.AddNotesRequest, memory_pb2.AddNotesResponse)
+ADD_NOTES = Method("memory", "add_notes", public.AddNotesRequest, public.AddNotesResponse)
 SEARCH_NOTES = Method(
-    "memory", "search_notes", memory_pb2.SearchNotesRequest, memory_pb2.SearchNotesResponse
+    "memory", "search_notes", public.SearchNotesRequest, public.SearchNotesResponse
 )
 LIST_ENTRIES = Method(
-    "memory", "list_entries", memory_pb2.ListEntriesRequest, memory_pb2.ListEntriesResponse
+    "memory", "list_entries", public.ListEntriesRequest, public.ListEntriesResponse
 )
-FORGET = Method("memory", "forget", memory_pb2.ForgetRequest, memory_pb2.ForgetResponse)
-REEMBED = Method("memory", "reembed", memory_pb2.ReembedRequest, memory_pb2.ReembedResponse)
+FORGET = Method("memory", "forget", public.ForgetRequest, public.ForgetResponse)
+REEMBED = Method("memory", "reembed", public.ReembedRequest, public.ReembedResponse)
 RECALL_PLANS = Method(
     "memory", "recall_plans", memory_pb2.RecallPlansRequest, memory_pb2.RecallPlansResponse
 )

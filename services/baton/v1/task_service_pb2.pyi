@@ -28,6 +28,7 @@ class Work(_message.Message):
 
     GOAL_FIELD_NUMBER: _builtins.int
     WORKFLOW_FIELD_NUMBER: _builtins.int
+    WORKFLOW_NAME_FIELD_NUMBER: _builtins.int
     CHECKS_JSON_FIELD_NUMBER: _builtins.int
     SCHEMA_JSON_FIELD_NUMBER: _builtins.int
     BUDGET_FIELD_NUMBER: _builtins.int
@@ -38,6 +39,8 @@ class Work(_message.Message):
     """A goal for the planner. It is a template that sees `input`."""
     workflow: _builtins.str
     """A workflow, as YAML or JSON text."""
+    workflow_name: _builtins.str
+    """A registered workflow: "triage" for its latest version, or "triage@2"."""
     checks_json: _builtins.str
     """With a goal: a JSON list of checks on the answer, written as in a workflow."""
     schema_json: _builtins.str
@@ -59,6 +62,7 @@ class Work(_message.Message):
         *,
         goal: _builtins.str = ...,
         workflow: _builtins.str = ...,
+        workflow_name: _builtins.str = ...,
         checks_json: _builtins.str = ...,
         schema_json: _builtins.str = ...,
         budget: _task_pb2.Budget | None = ...,
@@ -66,11 +70,11 @@ class Work(_message.Message):
         source_name: _builtins.str = ...,
         plan_only: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "goal", b"goal", "kind", b"kind", "memory", b"memory", "workflow", b"workflow"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "goal", b"goal", "kind", b"kind", "memory", b"memory", "workflow", b"workflow", "workflow_name", b"workflow_name"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "checks_json", b"checks_json", "goal", b"goal", "kind", b"kind", "memory", b"memory", "plan_only", b"plan_only", "schema_json", b"schema_json", "source_name", b"source_name", "workflow", b"workflow"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "checks_json", b"checks_json", "goal", b"goal", "kind", b"kind", "memory", b"memory", "plan_only", b"plan_only", "schema_json", b"schema_json", "source_name", b"source_name", "workflow", b"workflow", "workflow_name", b"workflow_name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["goal", "workflow"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["goal", "workflow", "workflow_name"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 

@@ -22,62 +22,33 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
-from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x62\x61ton/mesh/v1/memory.proto\x12\rbaton.mesh.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"1\n\x04Note\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x0e\n\x06source\x18\x03 \x01(\t\"H\n\x0f\x41\x64\x64NotesRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\"\n\x05notes\x18\x02 \x03(\x0b\x32\x13.baton.mesh.v1.Note\" \n\x10\x41\x64\x64NotesResponse\x12\x0c\n\x04keys\x18\x01 \x03(\t\"A\n\x12SearchNotesRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\r\n\x05query\x18\x02 \x01(\t\x12\t\n\x01k\x18\x03 \x01(\r\"3\n\x07NoteHit\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\r\n\x05score\x18\x03 \x01(\x01\"J\n\x13SearchNotesResponse\x12$\n\x04hits\x18\x01 \x03(\x0b\x32\x16.baton.mesh.v1.NoteHit\x12\r\n\x05stale\x18\x02 \x01(\x08\"\xcc\x01\n\x0bMemoryEntry\x12\n\n\x02id\x18\x01 \x01(\t\x12&\n\x04kind\x18\x02 \x01(\x0e\x32\x18.baton.mesh.v1.EntryKind\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\x0c\n\x04text\x18\x04 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x05 \x01(\t\x12\x0e\n\x06source\x18\x06 \x01(\t\x12\x0e\n\x06helped\x18\x07 \x01(\x04\x12\x0e\n\x06\x66\x61iled\x18\x08 \x01(\x04\x12.\n\ncreated_at\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"v\n\x12ListEntriesRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12&\n\x04kind\x18\x02 \x01(\x0e\x32\x18.baton.mesh.v1.EntryKind\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\x12\n\npage_token\x18\x04 \x01(\t\"[\n\x13ListEntriesResponse\x12+\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x1a.baton.mesh.v1.MemoryEntry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x89\x01\n\rForgetRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12&\n\x04kind\x18\x02 \x01(\x0e\x32\x18.baton.mesh.v1.EntryKind\x12\x0b\n\x03ids\x18\x03 \x03(\t\x12\x0c\n\x04keys\x18\x04 \x03(\t\x12\x0e\n\x06source\x18\x05 \x01(\t\x12\x12\n\neverything\x18\x06 \x01(\x08\"#\n\x0e\x46orgetResponse\x12\x11\n\tforgotten\x18\x01 \x01(\x04\"#\n\x0eReembedRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\"E\n\x0fReembedResponse\x12\r\n\x05model\x18\x01 \x01(\t\x12\x10\n\x08\x65mbedded\x18\x02 \x01(\x04\x12\x11\n\tremaining\x18\x03 \x01(\x04\"]\n\x12RecallPlansRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0c\n\x04goal\x18\x02 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x03 \x01(\t\x12\x11\n\tread_only\x18\x04 \x01(\x08\"A\n\x0cRecalledPlan\x12\x10\n\x08\x65ntry_id\x18\x01 \x01(\t\x12\x0c\n\x04goal\x18\x02 \x01(\t\x12\x11\n\tplan_json\x18\x03 \x01(\t\"0\n\x0eRecalledLesson\x12\x10\n\x08\x65ntry_id\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\"\xb4\x01\n\x13RecallPlansResponse\x12-\n\x08reusable\x18\x01 \x01(\x0b\x32\x1b.baton.mesh.v1.RecalledPlan\x12\x10\n\x08you_plan\x18\x02 \x01(\x08\x12,\n\x07similar\x18\x03 \x03(\x0b\x32\x1b.baton.mesh.v1.RecalledPlan\x12.\n\x07lessons\x18\x04 \x03(\x0b\x32\x1d.baton.mesh.v1.RecalledLesson\"N\n\x11ShareDraftRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\t\x12\x11\n\tplan_json\x18\x03 \x01(\t\"\x14\n\x12ShareDraftResponse\"Q\n\nStepRepair\x12\x13\n\x0binstruction\x18\x01 \x01(\t\x12\x0e\n\x06\x66\x61iled\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x0e\n\x06passed\x18\x04 \x01(\t\"\xaa\x01\n\x0bGoalOutcome\x12\x0c\n\x04goal\x18\x01 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\t\x12\x11\n\tplan_json\x18\x03 \x01(\t\x12\x13\n\x0bran_through\x18\x04 \x01(\x08\x12\x14\n\x0crecalled_ids\x18\x05 \x03(\t\x12\x0e\n\x06reused\x18\x06 \x01(\x08\x12*\n\x07repairs\x18\x07 \x03(\x0b\x32\x19.baton.mesh.v1.StepRepair\"o\n\x0cLearnRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12\x10\n\x08verified\x18\x03 \x01(\x08\x12)\n\x05goals\x18\x04 \x03(\x0b\x32\x1a.baton.mesh.v1.GoalOutcome\"\x0f\n\rLearnResponse*h\n\tEntryKind\x12\x1a\n\x16\x45NTRY_KIND_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x45NTRY_KIND_NOTE\x10\x01\x12\x13\n\x0f\x45NTRY_KIND_PLAN\x10\x02\x12\x15\n\x11\x45NTRY_KIND_LESSON\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x62\x61ton/mesh/v1/memory.proto\x12\rbaton.mesh.v1\"]\n\x12RecallPlansRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0c\n\x04goal\x18\x02 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x03 \x01(\t\x12\x11\n\tread_only\x18\x04 \x01(\x08\"A\n\x0cRecalledPlan\x12\x10\n\x08\x65ntry_id\x18\x01 \x01(\t\x12\x0c\n\x04goal\x18\x02 \x01(\t\x12\x11\n\tplan_json\x18\x03 \x01(\t\"0\n\x0eRecalledLesson\x12\x10\n\x08\x65ntry_id\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\"\xb4\x01\n\x13RecallPlansResponse\x12-\n\x08reusable\x18\x01 \x01(\x0b\x32\x1b.baton.mesh.v1.RecalledPlan\x12\x10\n\x08you_plan\x18\x02 \x01(\x08\x12,\n\x07similar\x18\x03 \x03(\x0b\x32\x1b.baton.mesh.v1.RecalledPlan\x12.\n\x07lessons\x18\x04 \x03(\x0b\x32\x1d.baton.mesh.v1.RecalledLesson\"N\n\x11ShareDraftRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\t\x12\x11\n\tplan_json\x18\x03 \x01(\t\"\x14\n\x12ShareDraftResponse\"Q\n\nStepRepair\x12\x13\n\x0binstruction\x18\x01 \x01(\t\x12\x0e\n\x06\x66\x61iled\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x0e\n\x06passed\x18\x04 \x01(\t\"\xaa\x01\n\x0bGoalOutcome\x12\x0c\n\x04goal\x18\x01 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\t\x12\x11\n\tplan_json\x18\x03 \x01(\t\x12\x13\n\x0bran_through\x18\x04 \x01(\x08\x12\x14\n\x0crecalled_ids\x18\x05 \x03(\t\x12\x0e\n\x06reused\x18\x06 \x01(\x08\x12*\n\x07repairs\x18\x07 \x03(\x0b\x32\x19.baton.mesh.v1.StepRepair\"o\n\x0cLearnRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12\x10\n\x08verified\x18\x03 \x01(\x08\x12)\n\x05goals\x18\x04 \x03(\x0b\x32\x1a.baton.mesh.v1.GoalOutcome\"\x0f\n\rLearnResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'baton.mesh.v1.memory_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ENTRYKIND']._serialized_start=2021
-  _globals['_ENTRYKIND']._serialized_end=2125
-  _globals['_NOTE']._serialized_start=78
-  _globals['_NOTE']._serialized_end=127
-  _globals['_ADDNOTESREQUEST']._serialized_start=129
-  _globals['_ADDNOTESREQUEST']._serialized_end=201
-  _globals['_ADDNOTESRESPONSE']._serialized_start=203
-  _globals['_ADDNOTESRESPONSE']._serialized_end=235
-  _globals['_SEARCHNOTESREQUEST']._serialized_start=237
-  _globals['_SEARCHNOTESREQUEST']._serialized_end=302
-  _globals['_NOTEHIT']._serialized_start=304
-  _globals['_NOTEHIT']._serialized_end=355
-  _globals['_SEARCHNOTESRESPONSE']._serialized_start=357
-  _globals['_SEARCHNOTESRESPONSE']._serialized_end=431
-  _globals['_MEMORYENTRY']._serialized_start=434
-  _globals['_MEMORYENTRY']._serialized_end=638
-  _globals['_LISTENTRIESREQUEST']._serialized_start=640
-  _globals['_LISTENTRIESREQUEST']._serialized_end=758
-  _globals['_LISTENTRIESRESPONSE']._serialized_start=760
-  _globals['_LISTENTRIESRESPONSE']._serialized_end=851
-  _globals['_FORGETREQUEST']._serialized_start=854
-  _globals['_FORGETREQUEST']._serialized_end=991
-  _globals['_FORGETRESPONSE']._serialized_start=993
-  _globals['_FORGETRESPONSE']._serialized_end=1028
-  _globals['_REEMBEDREQUEST']._serialized_start=1030
-  _globals['_REEMBEDREQUEST']._serialized_end=1065
-  _globals['_REEMBEDRESPONSE']._serialized_start=1067
-  _globals['_REEMBEDRESPONSE']._serialized_end=1136
-  _globals['_RECALLPLANSREQUEST']._serialized_start=1138
-  _globals['_RECALLPLANSREQUEST']._serialized_end=1231
-  _globals['_RECALLEDPLAN']._serialized_start=1233
-  _globals['_RECALLEDPLAN']._serialized_end=1298
-  _globals['_RECALLEDLESSON']._serialized_start=1300
-  _globals['_RECALLEDLESSON']._serialized_end=1348
-  _globals['_RECALLPLANSRESPONSE']._serialized_start=1351
-  _globals['_RECALLPLANSRESPONSE']._serialized_end=1531
-  _globals['_SHAREDRAFTREQUEST']._serialized_start=1533
-  _globals['_SHAREDRAFTREQUEST']._serialized_end=1611
-  _globals['_SHAREDRAFTRESPONSE']._serialized_start=1613
-  _globals['_SHAREDRAFTRESPONSE']._serialized_end=1633
-  _globals['_STEPREPAIR']._serialized_start=1635
-  _globals['_STEPREPAIR']._serialized_end=1716
-  _globals['_GOALOUTCOME']._serialized_start=1719
-  _globals['_GOALOUTCOME']._serialized_end=1889
-  _globals['_LEARNREQUEST']._serialized_start=1891
-  _globals['_LEARNREQUEST']._serialized_end=2002
-  _globals['_LEARNRESPONSE']._serialized_start=2004
-  _globals['_LEARNRESPONSE']._serialized_end=2019
+  _globals['_RECALLPLANSREQUEST']._serialized_start=45
+  _globals['_RECALLPLANSREQUEST']._serialized_end=138
+  _globals['_RECALLEDPLAN']._serialized_start=140
+  _globals['_RECALLEDPLAN']._serialized_end=205
+  _globals['_RECALLEDLESSON']._serialized_start=207
+  _globals['_RECALLEDLESSON']._serialized_end=255
+  _globals['_RECALLPLANSRESPONSE']._serialized_start=258
+  _globals['_RECALLPLANSRESPONSE']._serialized_end=438
+  _globals['_SHAREDRAFTREQUEST']._serialized_start=440
+  _globals['_SHAREDRAFTREQUEST']._serialized_end=518
+  _globals['_SHAREDRAFTRESPONSE']._serialized_start=520
+  _globals['_SHAREDRAFTRESPONSE']._serialized_end=540
+  _globals['_STEPREPAIR']._serialized_start=542
+  _globals['_STEPREPAIR']._serialized_end=623
+  _globals['_GOALOUTCOME']._serialized_start=626
+  _globals['_GOALOUTCOME']._serialized_end=796
+  _globals['_LEARNREQUEST']._serialized_start=798
+  _globals['_LEARNREQUEST']._serialized_end=909
+  _globals['_LEARNRESPONSE']._serialized_start=911
+  _globals['_LEARNRESPONSE']._serialized_end=926
 # @@protoc_insertion_point(module_scope)
