@@ -17,12 +17,12 @@ def nats_program(suite=None):
 class NatsServer:
     """A JetStream server that keeps its port and its store across restarts. Its methods block."""
 
-    def __init__(self, folder, suite=None):
+    def __init__(self, folder, suite=None, options=()):
         self.folder = folder
         self.port = free_port()
         self.url = f"nats://127.0.0.1:{self.port}"
         self.process = None
-        self._program = nats_program(suite)
+        self._command = [nats_program(suite), "--jetstream", *options]
         self._log = folder / "server.log"
 
     def __enter__(self):
@@ -43,7 +43,7 @@ class NatsServer:
         address = ["--addr", "127.0.0.1", "--port", str(self.port)]
         with self._log.open("ab") as log:
             self.process = subprocess.Popen(
-                [self._program, "--jetstream", "--store_dir", self.folder, *address],
+                [*self._command, "--store_dir", self.folder, *address],
                 stdout=log,
                 stderr=log,
             )
