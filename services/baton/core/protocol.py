@@ -64,12 +64,15 @@ def submit(header: Header, plan: Value, blobs: Blobs) -> Procedure[bool]:
     draft = routing.begin(header, plan, blobs)
     if blobs:
         yield Put(header.run, blobs)
-    revision = yield Append(draft.entry, 0)
-    record = Record(draft.state, revision) if revision else (yield Read(header.key))
-    # Read after writing: a ledger is only erased once its tombstone is there to be seen.
-    buried_run = yield ReadTombstone(header.key)
-    run = buried_run or (record.state.header.run if record else None)
+    run = None
+    while run is None:  # In a cluster, an append can lose to a write that cannot be read yet.
+        revision = yield Append(draft.entry, 0)
+        record = Record(draft.state, revision) if revision else (yield Read(header.key))
+        # Read after writing: a ledger is only erased once its tombstone is there to be seen.
+        buried_run = yield ReadTombstone(header.key)
+        run = buried_run or (record.state.header.run if record else None)
     if record and record.state.header.run != run:
+        yield Discard(record.state.header.run)
         yield Erase(header.key, record.revision)
     elif record and revision:
         yield from _hand_on(record, record.state.pending, draft.at)
@@ -137,7 +140,11 @@ def _load_plans(state: State, hop: Hop) -> Procedure[dict[bytes, bytes] | None]:
     for _, node in lineage(state, hop.node):
         if (plan := node.run.plan).size:
             plans[plan.digest] = yield Get(state.header.run, plan)
-    return None if None in plans.values() else plans
+    if None not in plans.values():
+        return plans
+    if not (yield ReadTombstone(state.header.key)):
+        raise BatonError(Code.UNAVAILABLE, f"a plan of {state.header.key} cannot be read just now")
+    return None
 
 
 def _perform(

@@ -101,6 +101,8 @@ class Bus:
     async def append(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> int:
         """Store a message in its stream, and return its sequence number."""
         sequence: int = (await self._ask(subject, data, headers))["seq"]
+        if not sequence:  # Dropped as the copy of a message that a cluster may yet fail to store.
+            raise BatonError(Code.UNAVAILABLE, "NATS has not yet stored an earlier copy")
         return sequence
 
     async def append_after(self, subject: str, data: bytes, last: int) -> int | None:

@@ -78,11 +78,11 @@ class Carrier:
         """Settle a message: acknowledge it, have it come again, or set it aside."""
         try:
             baton = Baton.FromString(delivered.data)
+            if not (baton.format and baton.key.isalnum() and baton.key.isascii()):
+                raise DecodeError("it is not a baton")
             if baton.format > protocol.FORMAT:  # Mid-upgrade: a newer replica will take it.
                 await consumer.nak(delivered, _NEWER_FORMAT_RETRY_S)
                 return
-            if not (baton.format and baton.key.isalnum() and baton.key.isascii()):
-                raise DecodeError("it is not a baton")
             suspect = delivered.deliveries >= limits.SUSPECT_DELIVERIES
             async with self._isolation if suspect else nullcontext():
                 await self._carry(baton, delivered.deliveries)

@@ -48,6 +48,10 @@ class Draft:
         return self.state.HasField("result")
 
     @property
+    def is_first(self) -> bool:
+        return self._cause.hex() == self.state.header.run
+
+    @property
     def crowded(self) -> bool:
         """Whether a node that already has a child running should hold the others back."""
         return len(self.state.nodes) >= limits.MAX_PARALLEL

@@ -131,6 +131,11 @@ def _open(draft: Draft, node_id: int, node: Node, step: Step) -> None:
     if step.samples > 1 and not node.HasField("sample"):
         fans.spread(draft, node_id, node, step.samples)
         return
+    if draft.is_first and 0 < draft.state.header.budget.steps <= draft.state.steps:
+        # A first commit must not end its task: it may be a repeated submission's, and the recorder
+        # would take its result for the task's. So leave the refusal to a hop.
+        draft.issue(HOP_KIND_ENTER, node_id)
+        return
     draft.count_step(node)
     if not draft.ended:
         attempts.launch(draft, node_id, node)
