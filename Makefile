@@ -91,3 +91,19 @@ bench-memory-recall: setup ## Measure memory's recall in the top 10: FILES="a.js
 bench-memory-scale: setup ## Compare a search of 100,000 notes with one of 10,000
 	infra/dev/install-postgres.sh
 	$(BIN)/python -m bench.memory_scale
+
+.PHONY: eval
+eval: setup ## Compare a plain call, a workflow and a goal: GSM8K=file.jsonl ARGS="--limit 30"
+	$(BIN)/python -m bench.eval $(or $(GSM8K),$(error Give GSM8K=file.jsonl)) $(ARGS)
+
+.PHONY: chaos
+chaos: setup ## Run 10,000 tasks while everything breaks, on NATS 2.10 and then the current release
+	infra/dev/install-postgres.sh
+	$(BIN)/python -m tests.chaos --suite trixie $(ARGS)
+	$(BIN)/python -m tests.chaos --suite sid $(ARGS)
+
+.PHONY: prometheus
+test: prometheus
+
+prometheus:
+	infra/dev/install-prometheus.sh

@@ -23,6 +23,7 @@ from baton.config.memory import MemorySettings
 from baton.config.models import EmbeddingSettings, ModelSettings, default_models
 from baton.config.section import Section
 from baton.config.tools import PolicyRule, ToolSettings
+from baton.config.tracing import TracingSettings
 
 _DAY_S = 24 * 60 * 60
 _ADDRESS = re.compile(r"(?:\[(?P<ipv6>[0-9A-Fa-f:.]+)\]|(?P<host>[\w.-]+)):(?P<port>[0-9]{1,5})")
@@ -170,6 +171,7 @@ class Settings(BaseSettings):
     gateway: GatewaySettings = GatewaySettings()
     workers: WorkerSettings = WorkerSettings()
     log: LogSettings = LogSettings()
+    tracing: TracingSettings = TracingSettings()
     models: dict[str, ModelSettings] = Field(default_factory=default_models)
     embedding: EmbeddingSettings = EmbeddingSettings()
     memory: MemorySettings = MemorySettings()
