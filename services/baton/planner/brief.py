@@ -77,6 +77,8 @@ class Brief:
     may_delegate: bool = False
     tools: Mapping[str, ToolSpec] = field(default_factory=dict)
     setback: Setback | None = None
+    standalone: bool = False
+    """The plan is to be a workflow, which has no variable `goal` and must spell it out."""
 
     @property
     def finished(self) -> Mapping[str, Json]:
@@ -97,7 +99,7 @@ class Brief:
     @property
     def fingerprint(self) -> str:
         """Equal for briefs that one plan will serve. Empty if the plan is for this task alone."""
-        if self.setback:
+        if self.setback or self.standalone:
             return ""
         facts = [
             _RECIPE,

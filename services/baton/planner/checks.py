@@ -15,26 +15,27 @@ import re
 runs = [call["result"] for call in trail[STEP]["tool_calls"] if not call["error"]]
 assert runs, "no program ran without an error. Write a corrected program"
 def numbers(text):
-    found = re.findall(r"\d+(?:\.\d+)?", re.sub(r"(\d),(?=\d{3}\b)", r"\1", str(text)))
+    found = re.findall(r"(?:\B-)?\d+(?:\.\d+)?", re.sub(r"(\d),(?=\d{3}\b)", r"\1", str(text)))
     return [float(n) if "." in n else int(n) for n in found]
 result = runs[-1].strip().split("\n")[-1]
 given = result.lower() in str(output).lower()
 for value in numbers(result)[-1:]:
-    given = any(n == value or abs(n - value) * 200 < min(value, 1) for n in numbers(output))
+    rounding = min(abs(value), 1) / 200
+    given = any(abs(n - value) <= rounding for n in numbers(output))
 assert given, "the answer must state the program's result: " + result"""
 
 
-def checks_of(step: DraftStep, *, is_text: bool) -> list[Json]:
+def checks_of(step: DraftStep, goal: Slot, *, is_text: bool) -> list[Json]:
     """The draft's checks that can fail. A step that computes and has none is given one."""
-    checks = [_compile(check) for check in step.checks if _can_fail(check)]
+    checks = [_compile(check, goal) for check in step.checks if _can_fail(check)]
     if step.kind == "compute" and not checks and is_text:
         return [{"python": _REPORTS_THE_PROGRAM.replace("STEP", repr(step.name))}]
     return checks
 
 
-def _compile(check: DraftCheck) -> Json:
+def _compile(check: DraftCheck, goal: Slot) -> Json:
     if check.kind == "judge":
-        return {"judge": template(check.text, "\nIt is part of the work on: ", Slot("goal"))}
+        return {"judge": template(check.text, "\nIt is part of the work on: ", goal)}
     return {check.kind: check.text}
 
 

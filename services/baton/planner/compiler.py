@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator
+from dataclasses import replace
 
 from baton.core import schemas
 from baton.core.jsonvalue import Json
@@ -23,9 +24,10 @@ def compile_draft(draft: Draft, brief: Brief, catalogue: Catalogue) -> Plan:
     """Raises BadDraft with all that is wrong. The plan's description outlines it, a line a step."""
     steps, outline = _finished_part(brief)
     inputs = [name for name in brief.goal.shapes if name.partition(".")[0] == "input"]
+    goal = Slot(str(brief.step.goal)) if brief.standalone else Slot.of("goal")
     problems = []
     for step in draft.steps:
-        sight = Sight(list(steps), ["goal", *inputs])
+        sight = Sight(goal, list(steps), inputs)
         is_result = step is draft.steps[-1] and not draft.output
         is_all = is_result and not steps
         try:
@@ -36,14 +38,14 @@ def compile_draft(draft: Draft, brief: Brief, catalogue: Catalogue) -> Plan:
         steps.setdefault(step.name, compiled)
         outline.append(textwrap.shorten(f"{step.name} ({step.kind}): {step.do}", _OUTLINE_CHARS))
     try:
-        output = Sight(list(steps), ["goal", *inputs]).wire(draft.output) or None
+        output = Sight(goal, list(steps), inputs).wire(draft.output) or None
     except BadDraft as problem:
         problems.append(f"output: {problem}")
     if problems:
         raise BadDraft("\n".join(problems))
     try:
         data = {"description": "\n".join(outline), "steps": steps, "output": output}
-        return check_plan(data, catalogue, planned=True)
+        return check_plan(data, catalogue, planned=not brief.standalone)
     except InvalidPlan as error:
         raise BadDraft(error.message) from None
 
@@ -64,7 +66,7 @@ class _StepCompiler:
         self._step = step
         self._brief = brief
         self._outside = sight
-        self._sight = Sight(sight.steps, [*sight.others, "item"]) if step.each else sight
+        self._sight = replace(sight, others=[*sight.others, "item"]) if step.each else sight
         self._is_result = is_result and step.each is None and step.kind != "dialogue"
         self._is_all = is_all
 
@@ -79,7 +81,7 @@ class _StepCompiler:
             compiled["samples"] = step.samples
         if (schema := self._schema()) is not None:
             compiled["schema"] = schema
-        return compiled | {"checks": checks_of(step, is_text=schema is None)}
+        return compiled | {"checks": checks_of(step, self._sight.goal, is_text=schema is None)}
 
     def _schema(self) -> Json:
         caller = self._brief.step
@@ -100,7 +102,7 @@ class _StepCompiler:
             case "ask":
                 return {"ask": template(step.do, *self._results())}
             case "goal":
-                background = ("\n\nIt is one part of: ", Slot("goal"))
+                background = ("\n\nIt is one part of: ", self._sight.goal)
                 return {"goal": template(step.do, *background, *self._results(), *self._demands())}
 
     def _prompt(self) -> dict[str, Json]:
@@ -137,7 +139,7 @@ class _StepCompiler:
         return {"speakers": speakers, "opening": self._instruction(), "max_turns": _DIALOGUE_TURNS}
 
     def _instruction(self) -> str:
-        material = [Slot("goal"), *self._results()]
+        material = [self._sight.goal, *self._results()]
         if self._brief.simple and self._is_all:  # A small model's paraphrase only loses details.
             return template(*material, *self._demands())
         task = f"\n\nDo only this part now: {self._step.do}"
@@ -145,12 +147,12 @@ class _StepCompiler:
 
     def _results(self) -> Iterator[str | Slot]:
         if self._brief.goal.brings_input:
-            yield from ("\n\nInput:\n", Slot("input"))
+            yield from ("\n\nInput:\n", Slot.of("input"))
         for name in dict.fromkeys(self._step.uses):
-            result = Slot(f"{self._sight.step(name).expression} | default('nothing')")
+            result = Slot.of(f"{self._sight.step(name)} | default('nothing')")
             yield from (f"\n\nResult of {name}:\n", result)
         if self._step.each is not None:
-            yield from ("\n\nThe item to work on:\n", Slot("item | default('nothing')"))
+            yield from ("\n\nThe item to work on:\n", Slot.of("item | default('nothing')"))
 
     def _demands(self) -> Iterator[str]:
         brief = self._brief

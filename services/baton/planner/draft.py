@@ -53,7 +53,10 @@ def schema_for(brief: Brief, tools: Sequence[str]) -> Json:
     """The JSON Schema of the drafts that this model may write, given the tools that it is shown."""
     if brief.simple:
         step = _object({"kind": {"enum": ["compute", "write"]}, "do": _TEXT}, "kind", "do")
-        return _object({"steps": _list(step, minItems=1, maxItems=_SIMPLE_STEPS)}, "steps")
+        steps = _list(step, minItems=1, maxItems=_SIMPLE_STEPS)
+        # Nothing reads the type. Having named it, a small model chooses the kinds far better.
+        topic = {"enum": ["math", "language", "knowledge"]}
+        return _object({"type": topic, "steps": steps}, "type", "steps")
     check = _object({"kind": {"enum": ["regex", "python", "judge"]}, "text": _TEXT}, "kind", "text")
     calls = {"tools": _list({"enum": list(tools)}), "args": _any_object()} if tools else {}
     properties = {

@@ -10,19 +10,26 @@ from baton.tools.tool import ToolSpec
 from baton.v1.chat_pb2 import Message
 
 _SIMPLE = """\
-You plan how to reach a goal, in as few steps as possible. Do not solve it. Kinds of step:
-compute: a Python program works out a number or other exact result.
-write: answer in words."""
+You plan how to reach a goal. Do not solve it. \
+Say what type of goal it is, and give one step unless it asks for two things.
+compute: Python does all the math.
+write: for anything else."""
 
-_SIMPLE_EXAMPLES: list[tuple[str, list[tuple[Kind, str]]]] = [
-    ("Translate into German: good morning", [("write", "Translate it")]),
-    ("Ann has 12 pens and loses a third. How many are left?", [("compute", "Work it out")]),
+_SIMPLE_EXAMPLES: list[tuple[str, str, dict[Kind, str]]] = [
     (
         "Find 17 factorial, then write a poem about it.",
-        [("compute", "Find 17 factorial"), ("write", "Write a poem about the result")],
+        "math",
+        {"compute": "Find 17 factorial", "write": "Write a poem about it"},
     ),
-    ("Who wrote Hamlet?", [("write", "Answer it")]),
-    ("What is the 40th Fibonacci number?", [("compute", "Work it out")]),
+    ("Translate into German: good morning", "language", {"write": "Translate it"}),
+    ("How many vowels are in this sentence?", "math", {"compute": "Solve it"}),
+    ("Who wrote Hamlet?", "knowledge", {"write": "Answer it"}),
+    (
+        "Ann buys 3 pens at $2 each and a bag for $9. Bo spends twice as much as Ann. "
+        "They had $50. How much is left?",
+        "math",
+        {"compute": "Solve it"},
+    ),
 ]
 
 _FULL = """\
@@ -75,8 +82,9 @@ def opening(brief: Brief, tools: Sequence[ToolSpec], hints: Sequence[Hint]) -> l
         system = "\n".join([_FULL, *(f"- {kind}: {_KINDS[kind]}" for kind in kinds)])
         return [Message(role="system", content=system), request]
     messages = [Message(role="system", content=_SIMPLE)]
-    for goal, steps in _SIMPLE_EXAMPLES:
-        draft = jsonvalue.dumps({"steps": [{"kind": kind, "do": do} for kind, do in steps]})
+    for goal, topic, chain in _SIMPLE_EXAMPLES:
+        steps = [{"kind": kind, "do": do} for kind, do in chain.items()]
+        draft = jsonvalue.dumps({"type": topic, "steps": steps})
         messages.append(Message(role="user", content=f"Goal: {goal}"))
         messages.append(Message(role="assistant", content=draft))
     return [*messages, request]

@@ -43,7 +43,7 @@ async def recall(job: Job, brief: Brief) -> RecallPlansResponse:
         namespace=options.namespace,
         goal=brief.goal.text,
         fingerprint=brief.fingerprint,
-        read_only=options.skip_write or brief.setback is not None,
+        read_only=options.skip_write or not brief.fingerprint,
     )
     try:
         return await job.call(RECALL_PLANS, request, patient=False)

@@ -70,7 +70,8 @@ class _Planner:
             raise BatonError(Code.PLANNING_FAILED, message)
         step, variables = job.step, await job.variables()
         assert step.goal is not None
-        text = templates.render_text(step.goal, variables)
+        # A plan that is only to be shown may have no input to render its goal with.
+        text = step.goal if job.header.plan_only else templates.render_text(step.goal, variables)
         if not text.strip():
             raise BatonError(Code.PLANNING_FAILED, "the goal is empty")
         is_task = job.header.bare_goal and job.node.scope == ROOT and is_set(job.header.input)
@@ -90,6 +91,7 @@ class _Planner:
             may_delegate=not simple and depth < limits.MAX_GOAL_DEPTH,
             tools={name: spec for name, spec in tools.items() if name != CODE_TOOL},
             setback=setback,
+            standalone=job.header.plan_only,
         )
 
     async def _obtain(self, job: Job, brief: Brief) -> tuple[str, bool]:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Self
 
 from baton.core import templates
 from baton.core.jsonvalue import Json
@@ -22,38 +23,40 @@ _KEY = re.compile(r"\.([^.\[\]]+)|\[([0-9]+)\]")
 
 @dataclass(frozen=True, slots=True)
 class Slot:
-    """An expression of the planner's own making."""
+    """A piece of template that no model wrote."""
 
-    expression: str
+    source: str
+
+    @classmethod
+    def of(cls, expression: str) -> Self:
+        return cls(f"{{{{ {expression} }}}}")
 
 
 def template(*parts: str | Slot) -> str:
     """A template that renders each text exactly, and each slot's value."""
-    pieces = []
-    for is_slot, run in groupby(parts, key=lambda part: isinstance(part, Slot)):
-        texts = [part if isinstance(part, str) else part.expression for part in run]
-        if is_slot:
-            pieces += [f"{{{{ {text} }}}}" for text in texts]
-        else:
-            text = "".join(texts)
-            # A last brace would join the braces of the slot after it.
-            pieces.append(f"{{{{ {text!r} }}}}" if text.endswith("{") else templates.escape(text))
-    return "".join(pieces)
+    sources = []
+    for is_text, run in groupby(parts, key=lambda part: isinstance(part, str)):
+        texts = [part if isinstance(part, str) else part.source for part in run]
+        sources += [templates.escape("".join(texts))] if is_text else texts
+    # A last brace would make markup of what follows it.
+    return "".join(f"{s[:-1]}{{{{ '{{' }}}}" if s.endswith("{") else s for s in sources)
 
 
 @dataclass(frozen=True, slots=True)
 class Sight:
     """What one step may point at."""
 
+    goal: Slot
     steps: Collection[str]
     others: Collection[str]
-    """Such as "goal", "item", and "input.text" or the whole "input"."""
+    """Such as "item", and "input.text" or the whole "input"."""
 
-    def step(self, name: str) -> Slot:
+    def step(self, name: str) -> str:
+        """The expression for an earlier step's output."""
         if name not in self.steps:
             earlier = ", ".join(self.steps) or "none"
             raise BadDraft(f"{name!r} is not an earlier step (earlier steps: {earlier})")
-        return Slot(f"steps[{name!r}]")
+        return f"steps[{name!r}]"
 
     def wire(self, data: Json) -> Json:
         """Data as templates, with its pointers followed. A lone pointer keeps its value's type."""
@@ -66,7 +69,8 @@ class Sight:
         parts: list[str | Slot] = []
         end = 0
         for pointer in _POINTER.finditer(data):
-            parts += [data[end : pointer.start()], self._follow(pointer)]
+            slot = self.goal if pointer[0] == "<<goal>>" else Slot.of(self._follow(pointer))
+            parts += [data[end : pointer.start()], slot]
             end = pointer.end()
         return template(*parts, data[end:])
 
@@ -75,16 +79,16 @@ class Sight:
         pointer = _POINTER.fullmatch(text) or _POINTER.fullmatch(f"<<{text}>>")
         if pointer is None:
             raise BadDraft(f"{text!r} is not one pointer, such as <<step.field>>")
-        return self._follow(pointer).expression
+        return self._follow(pointer)
 
-    def _follow(self, pointer: re.Match[str]) -> Slot:
+    def _follow(self, pointer: re.Match[str]) -> str:
         name = pointer[1]
         keys = [key or int(index) for key, index in _KEY.findall(pointer[2])]
         if name not in RESERVED:
-            root = self.step(name).expression
+            root = self.step(name)
         elif name in self.others or (keys and f"{name}.{keys[0]}" in self.others):
             root = name
         else:
             seen = ", ".join([*self.steps, *self.others])
             raise BadDraft(f"{pointer[0]} points at nothing that it can see ({seen})")
-        return Slot(root + "".join(f"[{key!r}]" for key in keys))
+        return root + "".join(f"[{key!r}]" for key in keys)

@@ -69,6 +69,8 @@ def _outcomes(events: Sequence[Event]) -> Iterator[GoalOutcome]:
             goals[path].replaced = True
         elif event.HasField("planned"):
             goals[path] = _Goal(_opened(event, recalled.pop(path, [])))
+        elif event.HasField("attempt_failed") and path in goals:
+            goals[path].setbacks.append(event.attempt_failed.error.code)
         elif event.HasField("step_ended"):
             history, ending = histories.pop(path), event.step_ended
             if goal := goals.pop(path, None):

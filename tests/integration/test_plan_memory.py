@@ -1,0 +1,102 @@
+import asyncio
+import json
+
+from baton.core import limits
+from baton.mesh.v1.call_pb2 import Origin
+from baton.runtime.methods import LIST_ENTRIES
+from baton.v1.memory_service_pb2 import ENTRY_KIND_PLAN, ListEntriesRequest
+from tests.planner.drafts import draft, planning, planning_requests, regex, step
+from tests.support.model_server import last_text
+from tests.support.waiting import until
+
+CHECKED = draft(step("count", checks=regex(r"\d")))
+GOAL = "Count the primes below 1000"
+
+
+async def remembered_plans(stack):
+    request = ListEntriesRequest(kind=ENTRY_KIND_PLAN)
+    origin = Origin(tenant="default")
+    return list((await stack.running.mesh.call(LIST_ENTRIES, request, origin)).entries)
+
+
+async def learn(stack):
+    """Run the goal, and wait until memory has its plan."""
+    assert (await stack.client.run(GOAL)).verified
+    [entry] = await until(lambda: remembered_plans(stack))
+    return entry
+
+
+async def recalled(stack, task):
+    events = await stack.events(task.task_id, "recalled")
+    return [hit for event in events for hit in json.loads(event.value_json)]
+
+
+async def test_rows_that_arrive_together_share_one_plan_and_keep_their_own_data(start_stack):
+    stack = await start_stack(planning(CHECKED))
+    rows = [{"n": f"row-{n}."} for n in range(100)]
+    tasks = await asyncio.gather(*(stack.client.run("Echo {{ input.n }}", input=r) for r in rows))
+    assert all(task.verified and task.input["n"] in task.output for task in tasks)
+    [request] = planning_requests(stack)
+    assert "row-" not in last_text(request)
+
+
+async def test_a_repeated_goal_costs_no_planning_call_and_is_still_checked(start_stack):
+    stack = await start_stack(planning(CHECKED))
+    entry = await learn(stack)
+    task = await stack.client.run(GOAL)
+    assert len(planning_requests(stack)) == 1
+    assert (await stack.events(task.task_id, "planned"))[0].planned.reused
+    assert await stack.events(task.task_id, "checked")
+    assert [hit["id"] for hit in await recalled(stack, task)] == [entry.id]
+
+
+async def test_a_near_miss_gets_the_plan_as_a_hint_only(start_stack):
+    stack = await start_stack(planning(CHECKED))
+    entry = await learn(stack)
+    task = await stack.client.run("Count the primes below 2000")
+    assert "2000" in task.output
+    assert "1000" not in task.output
+    assert f"<notes>\n{GOAL}" in last_text(planning_requests(stack)[1])
+    assert [hit["id"] for hit in await recalled(stack, task)] == [entry.id]
+
+
+async def test_what_put_a_step_right_is_shown_for_a_similar_goal(start_stack):
+    def work(body):
+        return "There are 168." if "rejected" in last_text(body) else "Quite a few."
+
+    stack = await start_stack(planning(CHECKED, then=work))
+    await learn(stack)
+    await stack.client.run("Count the primes below 2000")
+    assert "Quite a few." in last_text(planning_requests(stack)[1])
+
+
+async def test_a_remembered_plan_that_starts_failing_is_retired(start_stack):
+    answer = "168"
+    unchecked = draft(step("count"))
+    stack = await start_stack(planning(CHECKED, unchecked, then=lambda _: answer))
+    await learn(stack)
+    answer = "many"
+    for _ in range(3):
+        assert (await stack.client.run(GOAL)).output == "many"
+
+    async def is_retired():
+        return not await remembered_plans(stack)
+
+    await until(is_retired)
+
+
+async def test_a_task_can_opt_out_of_reading_and_of_writing(start_stack):
+    stack = await start_stack(planning(CHECKED))
+    await stack.client.run("Keep 1 secret", write_memory=False)
+    assert (await learn(stack)).text == GOAL
+    task = await stack.client.run(GOAL, read_memory=False)
+    assert len(planning_requests(stack)) == 3
+    assert not await recalled(stack, task)
+
+
+async def test_a_failure_to_plan_does_not_hold_up_the_next_task(start_stack):
+    refusals = ["No."] * (1 + limits.MAX_PLAN_REPAIRS)
+    stack = await start_stack(planning(*refusals, CHECKED))
+    async with asyncio.timeout(limits.PLANNING_LEASE_S / 2):
+        tasks = await asyncio.gather(stack.client.run(GOAL), stack.client.run(GOAL))
+    assert sorted(task.state for task in tasks) == ["failed", "succeeded"]
