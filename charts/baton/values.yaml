@@ -1,0 +1,174 @@
+# Built from infra/Dockerfile, and pushed where your nodes can pull it.
+image: baton:0.1.0
+imagePullSecrets: []
+
+# Baton's own configuration, as in baton.yaml. It lands in a ConfigMap, so it holds no secrets.
+# The chart adds addresses, and what follows from `nats`, `postgres`, `triton` and `pools`.
+config:
+  log: {format: json}
+  workers: {drain_s: 25}
+
+auth:
+  # false serves anybody who can reach the gateway, until a key is created.
+  enabled: true
+  # A Secret whose `api-key` is the operator's key. Empty: one is generated.
+  existingSecret: ""
+
+# Python modules for `config.tools.python`, by file name. Only executors get them.
+#   --set-file 'toolFiles.shop\.py=shop.py'
+toolFiles: {}
+
+# For every service and pool. Each may override any of these keys. The lists `env`, `envFrom`,
+# `volumes`, `volumeMounts` and `egress` are added to, not replaced.
+defaults:
+  # Empty: `image`.
+  image: ""
+  # With autoscaling, the fewest.
+  replicas: 2
+  maxReplicas: 10
+  # Batons, or for inference model calls, that one replica should hold before KEDA adds another.
+  backlogPerReplica: 500
+  # The same for CPU. A service's own work keeps at most one core busy.
+  cpuPerReplica: 700m
+  resources:
+    requests: {cpu: 250m, memory: 256Mi}
+    limits: {memory: 1Gi}
+  # A PersistentVolumeClaim that keeps downloaded models. Empty: each pod downloads its own.
+  cacheClaim: ""
+  env: []
+  envFrom: []
+  volumes: []
+  volumeMounts: []
+  # NetworkPolicy rules for what else it may reach.
+  egress: []
+  serviceAccountName: ""
+  runtimeClassName: ""
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+services:
+  gateway: {}
+  planner: {}
+  # Serves the pool `default`. Its sandbox may use 1 GiB for each run, as may the verifier's.
+  executor:
+    resources: {limits: {memory: 4Gi}}
+  verifier:
+    resources: {limits: {memory: 4Gi}}
+  memory: {}
+  # Runs the embedder, the reranker and any local model.
+  inference:
+    resources:
+      requests: {memory: 1Gi}
+      limits: {memory: 6Gi}
+  recorder:
+    maxReplicas: 4
+
+# More executors, each for the tools that match its globs. A pool takes nothing from
+# `services.executor`, so their secrets stay apart.
+#   payments:
+#     tools: [shop.*]
+#     envFrom: [{secretRef: {name: shop}}]
+pools: {}
+
+gateway:
+  serviceType: ClusterIP
+  serviceAnnotations: {}
+  # A kubernetes.io/tls Secret, for the gateway itself to speak TLS on both ports.
+  # `helm test` needs it to have a `ca.crt`, and to name the gateway's Service.
+  tlsSecret: ""
+
+# Each protocol has an Ingress of its own, made if it has a host.
+ingress:
+  className: ""
+  http: {host: "", tlsSecret: "", annotations: {}}
+  # Most controllers need an annotation to speak gRPC to a back end.
+  grpc: {host: "", tlsSecret: "", annotations: {}}
+
+nats:
+  # false: name your own in `config.nats`.
+  enabled: true
+  # A Secret with a `password` of letters and digits. Empty: the chart's own NATS gets a new one.
+  existingSecret: ""
+  image: nats:2.15.1-alpine
+  # 1, 3 or 5. A lone server syncs every write to disk.
+  replicas: 3
+  storageGi: 20
+  storageClass: ""
+  resources:
+    requests: {cpu: 500m, memory: 1Gi}
+    limits: {memory: 4Gi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+postgres:
+  # One server, with no backups. false: use your own, which needs pgvector.
+  enabled: true
+  # A Secret with the `password` of the chart's own server (empty: one is generated),
+  # or with the whole `url` of yours.
+  existingSecret: ""
+  image: pgvector/pgvector:pg18
+  storageGi: 20
+  storageClass: ""
+  resources:
+    requests: {cpu: 500m, memory: 1Gi}
+    limits: {memory: 4Gi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+triton:
+  # Serves embeddings, and every model in `config.models` that has `backend: triton` and no `url`.
+  # With no `config.models`, it is the model `default`.
+  enabled: false
+  image: nvcr.io/nvidia/tritonserver:25.12-vllm-python-py3
+  model: Qwen/Qwen3-8B
+  # vLLM's arguments, such as max_model_len or tensor_parallel_size.
+  engineArgs: {}
+  replicas: 1
+  maxReplicas: 4
+  # Model calls, waiting or running, that one replica should hold before KEDA adds another.
+  backlogPerReplica: 256
+  resources:
+    requests: {cpu: "4", memory: 32Gi}
+    limits: {memory: 64Gi, nvidia.com/gpu: 1}
+  sharedMemory: 8Gi
+  # A PersistentVolumeClaim for the weights, ReadWriteMany if replicas are on several nodes.
+  # Empty: each pod downloads its own.
+  cacheClaim: ""
+  # How long a pod may take to download and load the model.
+  startupMinutes: 30
+  # For HF_TOKEN, say.
+  env: []
+  envFrom: []
+  runtimeClassName: ""
+  nodeSelector: {}
+  tolerations:
+    - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+  affinity: {}
+
+autoscaling:
+  enabled: true
+  # A Prometheus that scrapes Baton. With it, KEDA scales on backlog; without it, only CPU counts.
+  prometheusUrl: ""
+
+monitoring:
+  # Both need Prometheus Operator.
+  serviceMonitor: false
+  alerts: false
+  # Whatever your Prometheus selects those by, such as {release: kube-prometheus-stack}.
+  labels: {}
+  # A ConfigMap labelled for Grafana's dashboard sidecar.
+  dashboard: false
+
+networkPolicy:
+  enabled: true
+  # Who may reach the gateway, as NetworkPolicy peers. Empty: anybody.
+  clients: []
+  # Who may read metrics.
+  scrapers:
+    - namespaceSelector: {}
+  # Of your own PostgreSQL, whose URL the chart cannot read.
+  databasePort: 5432

@@ -1,0 +1,39 @@
+#!/usr/bin/env bash
+# Builds the image with buildah, and runs a task in it. Run as root from the repository's root.
+# With BASE unset, the base is made with debootstrap, so no container registry is needed.
+set -euo pipefail
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+export BUILDAH_ISOLATION=chroot
+buildah() { command buildah --storage-driver vfs --root "$scratch/images" --runroot "$scratch/run" "$@"; }
+
+bootstrap_base() {
+  local container root
+  container=$(buildah from scratch)
+  root=$(buildah mount "$container")
+  debootstrap --variant=minbase --include=python3,python3-venv,ca-certificates bookworm "$root" >/dev/null
+  # Whatever this machine trusts to reach its package index, the build must trust too.
+  cp /etc/ssl/certs/ca-certificates.crt "$root/etc/ssl/certs/"
+  rm -rf "$root"/var/cache/apt/* "$root"/var/lib/apt/lists/* "$root"/usr/share/{doc,locale,man}/*
+  buildah config --env PATH=/usr/local/bin:/usr/sbin:/usr/bin "$container"
+  buildah commit --quiet --rm "$container" "$1" >/dev/null
+}
+
+if [ -z "${BASE:-}" ]; then
+  BASE=localhost/debian-python
+  bootstrap_base "$BASE"
+fi
+buildah build --file infra/Dockerfile --build-arg "BASE=$BASE" --tag baton .
+
+# The image holds no broker, so the task's private one is this machine's program.
+nats=$(.venv/bin/python -c 'from baton.runtime.nats_binary import find_nats_server as f; print(f())')
+container=$(buildah from baton)
+inside() {
+  buildah run --volume "$nats:/usr/local/bin/nats-server:ro" \
+    --volume "$PWD/charts/baton/smoke-test.yaml:/smoke-test.yaml:ro" "$container" -- "$@"
+}
+test "$(inside id -u)" = 10001
+inside python -c 'import onnxruntime, pyarrow, tritonclient.grpc, xllamacpp'
+test "$(inside baton run -w /smoke-test.yaml)" = 76127
+buildah images --format '{{.Name}} {{.Size}}'
