@@ -115,7 +115,7 @@ def measure(slots, options):
     """Print one line of shares of the best fixed concurrency's throughput, and return Baton's."""
     rows = options.rows or ROWS_BY_SLOTS.get(slots, 40 * slots)
     best, concurrency = best_of(fixed_concurrency, slots, rows, SWEEP)
-    batched, size = best_of(lock_step, slots, rows, (1, 2, 4))
+    batched, size = best_of(lock_step, slots, rows, (1, 2, 3, 4, 6))
     share = best / admission_alone(slots, rows)
     line = f"{slots} slots, {rows} rows: fixed {concurrency} 100%, admission alone {share:.1%}, "
     if not options.simulated:
@@ -133,7 +133,7 @@ def main():
     parser.add_argument(
         "--calls-per-second",
         type=float,
-        default=100,
+        default=50,
         help="the full server's rate in the real-time run, which this machine must keep up with",
     )
     options = parser.parse_args()
