@@ -39,7 +39,9 @@ class Replica:
         return [hit.key for hit in (await self.search(query, **fields)).hits]
 
     async def page(self, **fields):
-        return await self._upkeep.list_entries(public.ListEntriesRequest(**fields), Origin(tenant="t"))
+        return await self._upkeep.list_entries(
+            public.ListEntriesRequest(**fields), Origin(tenant="t")
+        )
 
     async def entries(self, **fields):
         return list((await self.page(**fields)).entries)

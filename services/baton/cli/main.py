@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import typer
 
-from baton.cli import people, run, servers, tasks, workflows
+from baton.cli import keys, mcp, memory, people, registry, run, servers, tasks, workflows
 from baton.cli.terminal import printable
 from baton.core.errors import BatonError, Code
 
@@ -22,11 +22,13 @@ _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Run": (run.run, workflows.plan, workflows.validate),
     "Tasks": (tasks.show, tasks.list_tasks, tasks.cancel),
     "People": (people.pending, people.approve, people.deny, people.answer),
-    "Servers": (servers.up, servers.serve),
+    "Servers": (servers.up, servers.serve, mcp.mcp),
 }
 for panel, commands in _PANELS.items():
     for command in commands:
         app.command(command.__name__.partition("_")[0], rich_help_panel=panel)(command)
+for name, group in {"workflows": registry, "memory": memory, "keys": keys}.items():
+    app.add_typer(group.app, name=name, rich_help_panel="Shared")
 
 _BAD_USAGE = frozenset(
     {
@@ -36,6 +38,8 @@ _BAD_USAGE = frozenset(
         Code.LIMIT_EXCEEDED,
         Code.NOT_FOUND,
         Code.CONFLICT,
+        Code.UNAUTHENTICATED,
+        Code.FORBIDDEN,
     }
 )
 

@@ -17,7 +17,26 @@ Server = Annotated[
         "--server",
         metavar="HOST:PORT",
         envvar="BATON_SERVER",
-        help="A running gateway. Default: this folder's own data.",
+        help="A running gateway, as [tls://][KEY@]HOST:PORT; the key may be in BATON_API_KEY. "
+        "Default: this folder's own data.",
     ),
 ]
 TaskId = Annotated[str, typer.Argument(metavar="TASK", help="The task's id.")]
+BatchId = Annotated[str, typer.Argument(metavar="BATCH", help="The batch's id.")]
+Output = Annotated[
+    Path | None,
+    typer.Option(
+        "--output", "-o", metavar="FILE", help="Where to write result rows: JSONL, CSV or Parquet."
+    ),
+]
+Only = Annotated[
+    list[str] | None,
+    typer.Option(metavar="STATE", help="Write only rows in this state. May be repeated."),
+]
+Explode = Annotated[
+    str | None,
+    typer.Option(metavar="output[.FIELD]", help="Write one row for each element of this list."),
+]
+Detach = Annotated[
+    bool, typer.Option("--detach", help="Leave the batch with the server, and print its id.")
+]

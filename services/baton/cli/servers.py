@@ -53,7 +53,7 @@ async def _serve(
 
     async with run_services(settings, names or SERVICES, pools) as running:
         shared = (
-            advertising(settings, running.grpc) if running.grpc and not names else nullcontext()
+            advertising(settings, running.local) if running.local and not names else nullcontext()
         )
         with shared, suppress(asyncio.CancelledError):  # Being told to stop is a clean exit.
             services = " ".join(names or SERVICES)

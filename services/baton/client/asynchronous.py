@@ -5,9 +5,12 @@ import os
 from collections.abc import AsyncIterator
 from typing import Self, Unpack
 
-from baton.client.connection import Connection
+from baton.client.connection import Connection, FilePath
+from baton.client.keys import KeyCalls
+from baton.client.memory import MemoryCalls
 from baton.client.results import Task, state_number
 from baton.client.work import Prepared, WorkOptions, prepare, to_json
+from baton.client.workflows import WorkflowCalls
 from baton.core import limits
 from baton.core.jsonvalue import Json
 from baton.v1 import task_service_pb2 as api
@@ -18,12 +21,24 @@ from baton.v1.task_service_pb2_grpc import TaskServiceStub
 DEFAULT_SERVER = "127.0.0.1:50051"
 
 
-class AsyncClient:
+class AsyncClient(WorkflowCalls, MemoryCalls, KeyCalls):
     """Submits tasks to a gateway and reads their results. Errors are `BatonError`s."""
 
-    def __init__(self, server: str = DEFAULT_SERVER) -> None:
-        """`server` is the gateway's gRPC address, as HOST:PORT."""
-        self._connection = Connection(server)
+    def __init__(
+        self,
+        server: str = DEFAULT_SERVER,
+        *,
+        api_key: str | None = None,
+        ca_file: FilePath | None = None,
+    ) -> None:
+        """`server` is the gateway's gRPC address, as HOST:PORT or tls://HOST:PORT.
+
+        The key defaults to BATON_API_KEY. The authorities to trust default to BATON_CA_FILE, and
+        then to the public ones.
+        """
+        self._connection = Connection(server, api_key, ca_file)
+        for part in (WorkflowCalls, MemoryCalls, KeyCalls):
+            part.__init__(self, self._connection)
         self._call = self._connection.call
         self._tasks = TaskServiceStub(self._connection.channel)
 
@@ -89,13 +104,9 @@ class AsyncClient:
     async def list(self, *, state: str | None = None) -> AsyncIterator[Task]:
         """Tasks, newest first, without their inputs and outputs."""
         request = api.ListRequest(state=state_number(state)) if state else api.ListRequest()
-        while True:
-            page = await self._call(self._tasks.List, request)
+        async for page in self._connection.pages(self._tasks.List, request):
             for task in page.tasks:
                 yield Task._of(task)
-            if not page.next_page_token:
-                return
-            request.page_token = page.next_page_token
 
     async def cancel(self, task_id: str) -> Task:
         """End the task, unless it has ended, and return it."""
@@ -105,13 +116,9 @@ class AsyncClient:
     async def pending(self, *, task_id: str | None = None) -> AsyncIterator[Question]:
         """What waits for a person, oldest first, as `baton.v1.Question` messages."""
         request = api.ListQuestionsRequest(task_id=task_id or "")
-        while True:
-            page = await self._call(self._tasks.ListQuestions, request)
+        async for page in self._connection.pages(self._tasks.ListQuestions, request):
             for question in page.questions:
                 yield question
-            if not page.next_page_token:
-                return
-            request.page_token = page.next_page_token
 
     async def approve(self, question_id: str) -> None:
         """Let exactly the call in question be made."""

@@ -10,6 +10,7 @@ from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from baton.client.asynchronous import DEFAULT_SERVER, AsyncClient
+from baton.client.connection import FilePath
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -40,14 +41,24 @@ def _iterating(
 class Client:
     """Submits tasks to a gateway and reads their results. Errors are `BatonError`s."""
 
-    def __init__(self, server: str = DEFAULT_SERVER) -> None:
-        """`server` is the gateway's gRPC address, as HOST:PORT."""
+    def __init__(
+        self,
+        server: str = DEFAULT_SERVER,
+        *,
+        api_key: str | None = None,
+        ca_file: FilePath | None = None,
+    ) -> None:
+        """`server` is the gateway's gRPC address, as HOST:PORT or tls://HOST:PORT.
+
+        The key defaults to BATON_API_KEY. The authorities to trust default to BATON_CA_FILE, and
+        then to the public ones.
+        """
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="baton", daemon=True)
         self._thread.start()
 
         async def connect() -> AsyncClient:
-            return AsyncClient(server)
+            return AsyncClient(server, api_key=api_key, ca_file=ca_file)
 
         self._client = self._wait_for(connect())
 
@@ -77,6 +88,17 @@ class Client:
     approve = _blocking(AsyncClient.approve)
     deny = _blocking(AsyncClient.deny)
     answer = _blocking(AsyncClient.answer)
+    register_workflow = _blocking(AsyncClient.register_workflow)
+    get_workflow = _blocking(AsyncClient.get_workflow)
+    list_workflows = _iterating(AsyncClient.list_workflows)
+    add_notes = _blocking(AsyncClient.add_notes)
+    search_notes = _blocking(AsyncClient.search_notes)
+    list_memory = _iterating(AsyncClient.list_memory)
+    forget = _blocking(AsyncClient.forget)
+    reembed = _blocking(AsyncClient.reembed)
+    create_key = _blocking(AsyncClient.create_key)
+    list_keys = _blocking(AsyncClient.list_keys)
+    revoke_key = _blocking(AsyncClient.revoke_key)
 
     def _wait_for(self, awaitable: Awaitable[T]) -> T:
         async def result() -> Any:

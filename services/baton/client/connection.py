@@ -1,9 +1,12 @@
 """A channel to a gateway, on which failures are BatonErrors and short outages pass unseen."""
 
 import asyncio
+import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, TypeVar
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar, cast
 
 import grpc
 
@@ -12,7 +15,9 @@ from baton.core.errors import BatonError, Code
 
 Request = TypeVar("Request")
 Response = TypeVar("Response")
+FilePath: TypeAlias = str | os.PathLike[str]
 
+_TLS = "tls://"
 _OPTIONS = (
     ("grpc.max_receive_message_length", limits.MAX_API_MESSAGE_BYTES),
     ("grpc.keepalive_time_ms", 30_000),
@@ -31,9 +36,19 @@ _INTERRUPTED = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 class Connection:
     """Every request made through it must be safe to repeat."""
 
-    def __init__(self, server: str) -> None:
-        self.channel = grpc.aio.insecure_channel(server, _OPTIONS)
-        self._server = server
+    def __init__(self, server: str, api_key: str | None, ca_file: FilePath | None) -> None:
+        in_address, _, self._server = server.removeprefix(_TLS).rpartition("@")
+        key = (api_key or in_address or os.environ.get("BATON_API_KEY", "")).strip()
+        if not (key.isascii() and key.isprintable()):
+            raise BatonError(Code.INVALID_CONFIG, "the API key holds characters that no key has")
+        if server.startswith(_TLS):
+            trust = _trust(ca_file or os.environ.get("BATON_CA_FILE"))
+            channel = grpc.aio.secure_channel(self._server, trust, _OPTIONS)
+        elif ca_file:
+            raise BatonError(Code.INVALID_CONFIG, f"ca_file goes with a server at {_TLS}HOST:PORT")
+        else:
+            channel = grpc.aio.insecure_channel(self._server, _OPTIONS)
+        self.channel = cast(grpc.aio.Channel, _Signed(channel, key)) if key else channel
         self._patience_s = _FIRST_CONTACT_S
 
     async def call(
@@ -49,6 +64,17 @@ class Connection:
             else:
                 self._patience_s = _OUTAGE_S
                 return response
+
+    async def pages(
+        self, rpc: Callable[[Any], Awaitable[Response]], request: Any
+    ) -> AsyncIterator[Response]:
+        """Every page of a list."""
+        while True:
+            page: Any = await self.call(rpc, request)
+            yield page
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
 
     async def stream(
         self, resume: Callable[[], "grpc.aio.UnaryStreamCall[Any, Response]"]
@@ -68,6 +94,31 @@ class Connection:
                 call.cancel()
 
 
+def _trust(ca_file: FilePath | None) -> grpc.ChannelCredentials:
+    try:
+        return grpc.ssl_channel_credentials(Path(ca_file).read_bytes() if ca_file else None)
+    except OSError as error:
+        message = f"cannot read the CA file {ca_file}: {error.strerror}"
+        raise BatonError(Code.INVALID_CONFIG, message) from None
+
+
+class _Signed:
+    """As much of a channel as stubs use, which sends a key with every call.
+
+    gRPC's call credentials work only over TLS, and its interceptors add a task to each call.
+    """
+
+    def __init__(self, channel: grpc.aio.Channel, key: str) -> None:
+        self._metadata = (("authorization", f"Bearer {key}"),)
+        self.close = channel.close
+        self.unary_unary = partial(self._method, channel.unary_unary)
+        self.unary_stream = partial(self._method, channel.unary_stream)
+        self.stream_unary = partial(self._method, channel.stream_unary)
+
+    def _method(self, make: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        return partial(make(*args, **kwargs), metadata=self._metadata)
+
+
 class _Outage:
     """Failures in quick succession."""
 
@@ -81,11 +132,15 @@ class _Outage:
         if now - self._last > _OUTAGE_S / 2:
             self._began = now
         self._last = now
-        if error.code() in _INTERRUPTED and now - self._began < self._connection._patience_s:
+        code = dict(tuple(error.trailing_metadata() or ())).get("baton-code")
+        lasted_s = now - self._began
+        if (error.code() in _INTERRUPTED and lasted_s < self._connection._patience_s) or (
+            code == Code.RATE_LIMITED and lasted_s < _OUTAGE_S
+        ):
             await asyncio.sleep(_PAUSE_S)
             return
         details = error.details() or error.code().name
-        if code := dict(tuple(error.trailing_metadata() or ())).get("baton-code"):
+        if code:
             raise BatonError(Code.parse(str(code)), details) from None
         if error.code() is grpc.StatusCode.RESOURCE_EXHAUSTED:
             raise BatonError(Code.OVERLOADED, details) from None

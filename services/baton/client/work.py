@@ -28,12 +28,17 @@ from baton.v1.task_service_pb2 import Work
 Workflow: TypeAlias = str | PathLike[str] | Mapping[str, Json]
 """A file's path, or what the file would hold."""
 
+_UNSEEN = Plan.model_construct(steps={})
+"""Stands for a plan that only the server reads, so it cannot make the client open any file."""
+
 
 class WorkOptions(TypedDict, total=False):
     """Keyword arguments that say what to do, besides a goal."""
 
     workflow: Workflow | None
     """In place of a goal."""
+    workflow_name: str | None
+    """In place of either: a registered workflow, as "triage" or "triage@2"."""
     checks: Sequence[Mapping[str, Json]] | None
     """With a goal: checks on the answer, as in a workflow. The planner cannot remove them."""
     schema: Mapping[str, Json] | None
@@ -54,6 +59,10 @@ class Prepared:
     plan: Plan
     folder: Path
     """Where the workflow is."""
+
+    def unseen(self) -> "Prepared":
+        """The same work, for which no file will be read."""
+        return Prepared(self.work, _UNSEEN, self.folder)
 
     def images_for(self, task_input: Json) -> dict[str, str]:
         """The files that steps' `images` name, as data: URLs by path."""
@@ -91,8 +100,8 @@ def prepare(goal: str | None, **options: Unpack[WorkOptions]) -> Prepared:
         raise TypeError(
             f"unexpected argument {name!r}{suggest(name, WorkOptions.__optional_keys__)}"
         )
-    workflow = options.get("workflow")
-    if (goal is None) == (workflow is None):
+    workflow, registered = options.get("workflow"), options.get("workflow_name")
+    if sum(each is not None for each in (goal, workflow, registered)) != 1:
         raise BatonError(Code.INVALID_INPUT, "give a goal or a workflow, and not both")
     work = Work(
         checks_json=to_json(checks, "checks") if (checks := options.get("checks")) else "",
@@ -105,6 +114,9 @@ def prepare(goal: str | None, **options: Unpack[WorkOptions]) -> Prepared:
         ),
     )
     folder = Path()
+    if registered is not None:
+        work.workflow_name = registered
+        return Prepared(work, _UNSEEN, folder)
     if goal is not None:
         work.goal = goal
     elif isinstance(workflow, Mapping):

@@ -6,6 +6,8 @@ MIB = 1024 * KIB
 # Values
 MAX_VALUE_BYTES = 32 * MIB
 """A task's input, or a step's output, as JSON."""
+MAX_TRAIL_BYTES = 3 * MAX_VALUE_BYTES
+"""One step's conversation and tool log."""
 INLINE_VALUE_BYTES = 4 * KIB
 """Larger values travel by reference."""
 
@@ -93,11 +95,36 @@ MAX_WAIT_S = 3_600.0
 MAX_OPEN_REQUESTS = 20_000
 """At one gateway, watches included."""
 MAX_PAGE_SIZE = 1_000
+MAX_WORKFLOW_NAME_CHARS = 128
+MAX_TENANT_KEYS = 10_000
+"""Revoked ones included."""
+KEY_REFRESH_S = 1.0
+"""Between a gateway's looks for new and revoked keys."""
+KEY_TRUST_S = 5.0
+"""How long stored keys go on working when the database cannot confirm them."""
 MAX_TITLE_CHARS = 200
 RECORDER_BATCH_ENTRIES = 1_024
 RECORDER_BATCH_BYTES = 32 * MIB
 RECORDER_CATCH_UP_S = 3.0
 """How long a stopping recorder goes on, so that a local run leaves its records complete."""
+
+# Batches
+MAX_BATCH_ROWS = 100_000_000
+MAX_BATCH_WAITING_ROWS = 100_000
+"""With this many rows waiting for a person, a batch starts no more until some are answered."""
+MAX_BATCH_CAUSES = 100
+"""Groups of failed or filtered rows that are counted apart."""
+BATCH_PAGE_BYTES = 4 * MIB
+"""Rows that are read or released together, unless one alone is larger."""
+BATCH_WINDOW_PER_SLOT = 1.5
+"""Rows under way for each of the executors' slots: enough that no slot waits for a release."""
+BATCH_FIRST_WINDOW = 128
+BATCH_LEASE_S = 10.0
+"""How long a gateway has to submit the rows that it has claimed, before another does."""
+BATCH_STRIKES = 50
+"""A failed row is a strike. With this many, a batch pauses itself."""
+BATCH_STRIKES_FORGIVEN = 19
+"""By each row that does not fail, so strikes mount only while over 95% do."""
 
 # Planner
 MAX_PLAN_REPAIRS = 2
@@ -188,6 +215,22 @@ BROKER_START_S = 300
 BROKER_STOP_S = 10
 """A server that has not stopped by then is killed."""
 
+# Monitoring
+OVERVIEW_S = 4.0
+"""A scrape that the broker keeps waiting longer goes without the whole system's gauges."""
+OVERVIEW_FRESH_S = 0.5
+"""Scrapes closer together than this share one reading of the broker."""
+MAX_QUEUED_SPANS = 2048
+"""Spans that a process holds for the collector. Past it, the oldest are dropped."""
+SPAN_ATTRIBUTE_CHARS = 16_384
+"""A longer text is cut short in a span."""
+SPAN_EXPORT_S = 3.0
+"""Spans that the collector has not taken by then are dropped."""
+DOCTOR_CONNECT_S = 5.0
+"""How long `baton doctor` waits for the broker."""
+DOCTOR_ANSWER_S = 30.0
+"""How long it waits for any other part."""
+
 # Broker
 MESSAGE_BYTES = 512 * KIB
 """The most that one message carries: half of NATS's default `max_payload`."""
@@ -199,6 +242,8 @@ BROKER_REPLY_S = 5.0
 """A request that the broker has not answered by then is sent again."""
 INTAKE_WATERMARK = 0.8
 """The share of the broker's storage past which new tasks are refused, so started ones have room."""
+DISK_RESERVE_BYTES = 128 * MIB
+"""What a private broker leaves of its disk for the database."""
 MAX_BACKLOG = 1_000_000
 """Queued batons past which new tasks are refused."""
 HEARTBEAT_S = 1.0

@@ -1,13 +1,10 @@
 """The API over gRPC, with the standard health and reflection services."""
 
-import re
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
 from typing import Any, NoReturn, TypeAlias
 
 import grpc
-import structlog
-from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message_factory import GetMessageClass
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
@@ -15,21 +12,12 @@ from grpc_reflection.v1alpha import reflection
 from baton.core import limits
 from baton.core.errors import BatonError, Code
 from baton.gateway.callers import Caller
-
-log = structlog.get_logger()
+from baton.gateway.endpoints import Endpoint
+from baton.gateway.statuses import explain
+from baton.runtime.tls import Identity
 
 _Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 
-_STATUS = {
-    Code.INVALID_CONFIG: grpc.StatusCode.FAILED_PRECONDITION,
-    Code.INVALID_WORKFLOW: grpc.StatusCode.INVALID_ARGUMENT,
-    Code.INVALID_INPUT: grpc.StatusCode.INVALID_ARGUMENT,
-    Code.LIMIT_EXCEEDED: grpc.StatusCode.INVALID_ARGUMENT,
-    Code.NOT_FOUND: grpc.StatusCode.NOT_FOUND,
-    Code.CONFLICT: grpc.StatusCode.FAILED_PRECONDITION,
-    Code.UNAVAILABLE: grpc.StatusCode.UNAVAILABLE,
-    Code.OVERLOADED: grpc.StatusCode.RESOURCE_EXHAUSTED,
-}
 _OPTIONS = (
     ("grpc.so_reuseport", 0),  # Or two gateways would share a port in silence.
     ("grpc.max_receive_message_length", limits.MAX_API_MESSAGE_BYTES),
@@ -46,69 +34,79 @@ _GRACE_S = 1.0
 
 @asynccontextmanager
 async def serve_grpc(
-    services: Mapping[ServiceDescriptor, object], address: str
-) -> AsyncIterator[str]:
-    """Serve each RPC by the method of its name in snake case. Gives the address listened on."""
+    endpoints: Sequence[Endpoint], address: str, tls: Identity | None
+) -> AsyncIterator[tuple[str, str]]:
+    """Gives the address listened on, and one at which this machine needs no certificate."""
     server = grpc.aio.server(options=_OPTIONS, maximum_concurrent_rpcs=limits.MAX_OPEN_REQUESTS)
     checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    for service, api in services.items():
-        handlers = {method.name: _handler(method, api) for method in service.methods}
-        server.add_generic_rpc_handlers(
-            [grpc.method_handlers_generic_handler(service.full_name, handlers)]
-        )
-        await checks.set(service.full_name, health_pb2.HealthCheckResponse.SERVING)
-    names = [service.full_name for service in services]
+    services: dict[str, dict[str, grpc.RpcMethodHandler[Any, Any]]] = {}
+    for endpoint in endpoints:
+        handlers = services.setdefault(endpoint.rpc.containing_service.full_name, {})
+        handlers[endpoint.rpc.name] = _handler(endpoint)
+    for name, handlers in services.items():
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(name, handlers)])
+        await checks.set(name, health_pb2.HealthCheckResponse.SERVING)
     reflection.enable_server_reflection(
-        [*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server
+        [*services, health.SERVICE_NAME, reflection.SERVICE_NAME], server
     )
-    try:
-        port = server.add_insecure_port(address)
-    except RuntimeError:
-        message = f"cannot listen on {address}; is it in use? Change gateway.grpc"
-        raise BatonError(Code.INVALID_CONFIG, message) from None
+    public = _listen(server, address, tls)
+    local = _listen(server, "127.0.0.1:0", None) if tls else public
     await server.start()
     try:
-        yield f"{address.rpartition(':')[0]}:{port}"
+        yield public, local
     finally:
         await checks.enter_graceful_shutdown()
         await server.stop(_GRACE_S)
 
 
-def _handler(method: MethodDescriptor, api: object) -> "grpc.RpcMethodHandler[Any, Any]":
-    implementation = getattr(api, re.sub(r"(?<!^)(?=[A-Z])", "_", method.name).lower())
+def _listen(server: grpc.aio.Server, address: str, tls: Identity | None) -> str:
+    try:
+        if tls:
+            credentials = grpc.ssl_server_credentials([(tls.key_pem, tls.cert_pem)])
+            port = server.add_secure_port(address, credentials)
+        else:
+            port = server.add_insecure_port(address)
+    except RuntimeError:
+        message = f"cannot listen on {address}; is it in use? Change gateway.grpc"
+        raise BatonError(Code.INVALID_CONFIG, message) from None
+    return f"{address.rpartition(':')[0]}:{port}"
+
+
+def _handler(endpoint: Endpoint) -> "grpc.RpcMethodHandler[Any, Any]":
+    async def admit(context: _Context) -> Caller:
+        given = dict(tuple(context.invocation_metadata() or ())).get("authorization")
+        return await endpoint.admit(None if given is None else str(given))
 
     async def unary(request: Any, context: _Context) -> Any:
         try:
-            return await implementation(Caller(), request)
+            return await endpoint.call(await admit(context), request)
         except Exception as error:  # noqa: BLE001 - the edge of a request
             await _abort(context, error)
 
     async def streaming(request: Any, context: _Context) -> AsyncIterator[Any]:
         try:
-            async with aclosing(implementation(Caller(), request)) as responses:
+            async with aclosing(endpoint.stream(await admit(context), request)) as responses:
                 async for response in responses:
                     yield response
         except Exception as error:  # noqa: BLE001 - the edge of a request
             await _abort(context, error)
 
+    rpc = endpoint.rpc
     make = {
         (False, False): grpc.unary_unary_rpc_method_handler,
         (False, True): grpc.unary_stream_rpc_method_handler,
         (True, False): grpc.stream_unary_rpc_method_handler,
         (True, True): grpc.stream_stream_rpc_method_handler,
-    }[method.client_streaming, method.server_streaming]
+    }[rpc.client_streaming, rpc.server_streaming]
     return make(
-        streaming if method.server_streaming else unary,
-        GetMessageClass(method.input_type).FromString,
-        GetMessageClass(method.output_type).SerializeToString,
+        streaming if rpc.server_streaming else unary,
+        GetMessageClass(rpc.input_type).FromString,
+        GetMessageClass(rpc.output_type).SerializeToString,
     )
 
 
-async def _abort(context: _Context, error: Exception) -> NoReturn:
-    if not isinstance(error, BatonError):
-        log.error("a request failed", exc_info=error)
-        error = BatonError(Code.INTERNAL, "Baton failed; the gateway's log has the details")
+async def _abort(context: _Context, cause: Exception) -> NoReturn:
+    error, status = explain(cause)
     details = error.message.encode(errors="replace")[:_DETAIL_BYTES].decode(errors="ignore")
-    status = _STATUS.get(error.code, grpc.StatusCode.INTERNAL)
-    await context.abort(status, details, (("baton-code", error.code.value),))
+    await context.abort(status.grpc, details, (("baton-code", error.code.value),))

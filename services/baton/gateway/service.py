@@ -1,17 +1,28 @@
 """The gateway: the API, on its two addresses."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import NamedTuple
 
-from starlette.applications import Starlette
+from google.protobuf.descriptor import ServiceDescriptor
 
+from baton.gateway import routes
+from baton.gateway.assignments import Assignments
+from baton.gateway.endpoints import endpoints_of
+from baton.gateway.exposure import check_addresses
 from baton.gateway.grpc_server import serve_grpc
+from baton.gateway.http_server import http_app
+from baton.gateway.keyring import Keyring
+from baton.gateway.keys import KeyApi
+from baton.gateway.memory import MemoryApi
+from baton.gateway.quotas import Backlogs, Rates
 from baton.gateway.tasks import TaskApi
-from baton.records.database import open_database
-from baton.runtime.http import probes, serve_http
+from baton.gateway.workflows import WorkflowApi
+from baton.records.database import Database, open_database
+from baton.runtime.http import serve_http
 from baton.runtime.mesh import Mesh
-from baton.v1 import task_service_pb2
+from baton.runtime.tls import server_identity
+from baton.tools.catalogue import ToolCatalogue
 
 
 class Addresses(NamedTuple):
@@ -19,18 +30,36 @@ class Addresses(NamedTuple):
 
     grpc: str
     http: str
+    local: str
+    """KEY@HOST:PORT, for the commands of the user who started it. A secret."""
 
 
 @asynccontextmanager
 async def serve(mesh: Mesh) -> AsyncIterator[Addresses]:
     """Run a gateway for the length of a block."""
-    settings = mesh.settings.gateway
-    async with open_database(mesh.settings) as database:
-        services = {
-            task_service_pb2.DESCRIPTOR.services_by_name["TaskService"]: TaskApi(mesh, database)
-        }
-        async with (
-            serve_grpc(services, settings.grpc) as grpc_address,
-            serve_http(Starlette(routes=probes(mesh)), settings.http, "gateway.http") as http,
-        ):
-            yield Addresses(grpc_address, http)
+    settings, folder = mesh.settings.gateway, mesh.settings.config_dir
+    tls = server_identity(settings.tls, folder, "gateway.tls") if settings.tls else None
+    async with AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        database = await enter(open_database(mesh.settings))
+        # A pool of its own, so that a flood of requests cannot hold up a revocation.
+        keyring = Keyring(mesh, await enter(open_database(mesh.settings)))
+        await enter(mesh.vital(keyring.keep_current()))
+        await check_addresses(settings, keyring)
+        endpoints = endpoints_of(_apis(mesh, database, keyring), keyring, Rates(settings))
+        grpc, local = await enter(serve_grpc(endpoints, settings.grpc, tls))
+        http = await enter(
+            serve_http(http_app(mesh, endpoints), settings.http, "gateway.http", tls)
+        )
+        yield Addresses(grpc, http, f"{keyring.local_secret}@{local}")
+
+
+def _apis(mesh: Mesh, database: Database, keyring: Keyring) -> dict[ServiceDescriptor, object]:
+    assignments = Assignments(ToolCatalogue(mesh), database)
+    backlogs = Backlogs(mesh.settings.gateway, database)
+    return {
+        routes.TASKS: TaskApi(mesh, database, assignments, backlogs),
+        routes.WORKFLOWS: WorkflowApi(assignments, database),
+        routes.MEMORY: MemoryApi(mesh),
+        routes.KEYS: KeyApi(keyring, database),
+    }

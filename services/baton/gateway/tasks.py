@@ -12,13 +12,15 @@ from baton.core.submission import check_name
 from baton.gateway.answers import deliver_answer
 from baton.gateway.assignments import Assignments
 from baton.gateway.callers import Caller
+from baton.gateway.quotas import Backlogs
 from baton.gateway.views import Views
 from baton.records import task_queries
 from baton.records.database import Database
 from baton.runtime.intake import Watermark
 from baton.runtime.mesh import Mesh
-from baton.tools.catalogue import ToolCatalogue
 from baton.v1 import task_service_pb2 as api
+from baton.v1.key_service_pb2 import ROLE_READ
+from baton.v1.task_pb2 import Task
 
 
 @asynccontextmanager
@@ -34,16 +36,19 @@ async def in_time() -> AsyncIterator[None]:
 class TaskApi:
     """Each method is the RPC of that name."""
 
-    def __init__(self, mesh: Mesh, database: Database) -> None:
+    def __init__(
+        self, mesh: Mesh, database: Database, assignments: Assignments, backlogs: Backlogs
+    ) -> None:
         self._ledgers = mesh.ledgers
         self._database = database
-        self._assignments = Assignments(ToolCatalogue(mesh))
+        self._assignments = assignments
+        self._backlogs = backlogs
         self._watermark = Watermark(mesh)
         self._views = Views(mesh.ledgers, database)
 
     async def submit(self, caller: Caller, request: api.SubmitRequest) -> api.SubmitResponse:
         async with in_time():
-            assignment = await self._assignments.of(request.work)
+            assignment = await self._assignments.of(caller.tenant, request.work)
             header, blobs = assignment.task(
                 caller.tenant,
                 request.task_id or os.urandom(16).hex(),
@@ -53,6 +58,7 @@ class TaskApi:
                 entropy=os.urandom(9),
             )
             await self._watermark.admit(request.ByteSize())
+            await self._backlogs.admit_task(caller.tenant, header.key)
             # Shielded: a caller that gives up midway must not leave a task that never starts.
             starting = self._ledgers.run(protocol.submit(header, assignment.plan, blobs))
             created = await asyncio.shield(starting)
@@ -82,7 +88,10 @@ class TaskApi:
         key = ids.task_key(caller.tenant, request.task_id)
         async with in_time():
             await self._ledgers.run(protocol.cancel(key, time.time()))
-        return api.CancelResponse(task=await self._views.task(caller.tenant, request.task_id))
+        task = await self._views.task(caller.tenant, request.task_id)
+        if ROLE_READ not in caller.roles:  # Or cancelling an ended task would be a way to read it.
+            task = Task(task_id=task.task_id, state=task.state)
+        return api.CancelResponse(task=task)
 
     async def list_questions(
         self, caller: Caller, request: api.ListQuestionsRequest

@@ -9,6 +9,7 @@ import base64
 import itertools
 import json
 import random
+import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
@@ -18,9 +19,11 @@ import structlog
 from nats.aio.client import Client
 from nats.aio.msg import Msg as Msg
 
+from baton.config.settings import Settings
 from baton.core import limits
 from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
+from baton.runtime.tls import client_context
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -28,6 +31,7 @@ log = structlog.get_logger()
 _CONNECT_S = 30
 _FLUSH_S = 2
 _CONFLICT = frozenset({10071, 10164})
+_TLS_REFUSALS = (ssl.SSLCertVerificationError, nats.errors.SecureConnWantedError)
 _NO_MESSAGE = 10037
 _NO_ROOM = frozenset({10002, 10023, 10028, 10047, 10077})
 
@@ -199,10 +203,10 @@ async def background(work: Coroutine[Any, Any, None]) -> AsyncIterator[asyncio.T
 
 
 @asynccontextmanager
-async def connect(url: str) -> AsyncIterator[Bus]:
+async def connect(url: str, settings: Settings | None = None) -> AsyncIterator[Bus]:
     """Connect, waiting a little for a server that is still starting."""
     client = Client()
-    await _dial(client, url)
+    await _dial(client, url, _credentials(settings) if settings and settings.nats.url else {})
     bus = Bus(client)
     try:
         async with bus.listen(f"{bus._inbox}.*", bus._receive_reply):
@@ -213,7 +217,22 @@ async def connect(url: str) -> AsyncIterator[Bus]:
             await client.close()
 
 
-async def _dial(client: Client, url: str) -> None:
+def _credentials(settings: Settings) -> dict[str, Any]:
+    """The options of nats-py that stand for the configured credentials and TLS."""
+    given, folder = settings.nats, settings.config_dir
+    creds = given.credentials_file and folder / given.credentials_file
+    if creds and not creds.is_file():
+        raise BatonError(Code.INVALID_CONFIG, f"nats.credentials_file: {creds} is not a file")
+    return {
+        "user": given.user,
+        "password": given.password and given.password.get_secret_value(),
+        "token": given.token and given.token.get_secret_value(),
+        "user_credentials": creds,
+        "tls": given.tls and client_context(given.tls, folder, "nats.tls"),
+    }
+
+
+async def _dial(client: Client, url: str, credentials: dict[str, Any]) -> None:
     cause: Exception | None = None
     refused = asyncio.Event()
 
@@ -222,7 +241,7 @@ async def _dial(client: Client, url: str) -> None:
         if str(error) != str(cause):
             log.warning("trouble with NATS", cause=str(error) or type(error).__name__)
         cause = error
-        if "authorization" in str(error).lower():
+        if "authorization" in str(error).lower() or isinstance(error, _TLS_REFUSALS):
             refused.set()
 
     dialling = asyncio.ensure_future(
@@ -234,6 +253,7 @@ async def _dial(client: Client, url: str) -> None:
             ping_interval=2,
             max_outstanding_pings=5,
             name="baton",
+            **credentials,
         )
     )
     refusal = asyncio.ensure_future(refused.wait())
@@ -244,4 +264,4 @@ async def _dial(client: Client, url: str) -> None:
         refusal.cancel()
     if not client.is_connected:
         code = Code.INVALID_CONFIG if refused.is_set() else Code.UNAVAILABLE
-        raise BatonError(code, f"cannot connect to NATS: {cause}. Check the setting nats.url")
+        raise BatonError(code, f"cannot connect to NATS: {cause}. Check the `nats` settings")

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 import uvicorn
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
@@ -15,13 +15,16 @@ from starlette.types import ASGIApp
 from baton.config.settings import split_address
 from baton.core.errors import BatonError, Code
 from baton.runtime.mesh import Mesh
+from baton.runtime.scrape import MetricsPage
+from baton.runtime.tls import Identity
 
 
 def probes(mesh: Mesh) -> list[Route]:
     """/metrics, /healthz (is it worth keeping?) and /readyz (can it work now?)."""
+    page = MetricsPage(mesh)
 
-    def metrics(_: Request) -> Response:
-        return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
+    async def metrics(_: Request) -> Response:
+        return Response(await page.render(), media_type=CONTENT_TYPE_LATEST)
 
     async def healthz(_: Request) -> Response:
         return _verdict(None)  # The event loop turns, and a dead vital loop ends the process.
@@ -44,7 +47,9 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def serve_http(app: ASGIApp, address: str, setting: str) -> AsyncIterator[str]:
+async def serve_http(
+    app: ASGIApp, address: str, setting: str, tls: Identity | None = None
+) -> AsyncIterator[str]:
     """Serve an app for the length of a block. Gives the address that it listens on."""
     host, port = split_address(address)
     try:
@@ -56,6 +61,8 @@ async def serve_http(app: ASGIApp, address: str, setting: str) -> AsyncIterator[
     config = uvicorn.Config(
         app, log_config=None, log_level="warning", lifespan="off", timeout_graceful_shutdown=1
     )
+    config.load()
+    config.ssl = tls.context if tls else None
     server = _Server(config)
     with listener:
         serving = asyncio.create_task(server.serve([listener]))

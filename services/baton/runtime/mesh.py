@@ -2,8 +2,8 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Collection, Coroutine
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from typing import TYPE_CHECKING, Any
 
 from baton.config.settings import Settings
 from baton.core import limits
@@ -14,17 +14,24 @@ from baton.runtime.presence import Peers
 from baton.runtime.store import Store
 from baton.runtime.streams import HELD, declare_streams
 
+if TYPE_CHECKING:
+    from baton.runtime.tracing.tracer import Tracer
+
 
 class Mesh:
     """One connection to NATS, shared by the services of a process."""
 
-    def __init__(self, bus: Bus, settings: Settings, caller: Caller, peers: Peers) -> None:
+    def __init__(
+        self, bus: Bus, settings: Settings, caller: Caller, peers: Peers, tracer: "Tracer | None"
+    ) -> None:
         self.bus = bus
         self.settings = settings
         self.call = caller.call
         self.peers = peers.count
         self.values = Store(bus, HELD, limits.VALUE_CACHE_BYTES)
         self.ledgers = Ledgers(bus, self.values, settings.tools.pool_of)
+        self.tracer = tracer
+        self.ledgers.on_commit = tracer.committed if tracer else None
 
     @asynccontextmanager
     async def vital(self, loop: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
@@ -41,14 +48,24 @@ class Mesh:
 
     def answer(self, handlers: Handlers) -> AbstractAsyncContextManager[None]:
         """Answer a service's calls for the length of a block."""
+        if tracer := self.tracer:
+            handlers = {method: tracer.calls(method, each) for method, each in handlers.items()}
         return answering(self.bus, handlers, self.settings.workers.drain_s)
 
 
 @asynccontextmanager
 async def join_mesh(url: str, settings: Settings, services: Collection[str]) -> AsyncIterator[Mesh]:
     """Connect to NATS as a process that runs those services."""
-    async with connect(url) as bus:
+    async with connect(url, settings) as bus:
         await declare_streams(bus, settings.nats)
         caller, peers = Caller(bus), Peers(bus, services)
-        async with caller.running(), peers.running():
-            yield Mesh(bus, settings, caller, peers)
+        async with caller.running(), peers.running(), _tracing(settings) as tracer:
+            yield Mesh(bus, settings, caller, peers, tracer)
+
+
+def _tracing(settings: Settings) -> "AbstractAsyncContextManager[Tracer | None]":
+    if settings.tracing.url is None:
+        return nullcontext()
+    from baton.runtime.tracing.tracer import open_tracer
+
+    return open_tracer(settings.tracing.url, settings)

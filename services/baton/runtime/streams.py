@@ -46,6 +46,8 @@ PARCELS = Stream("parcels", {**_LATEST_ONLY, "max_age": nanoseconds(limits.PARCE
 """Requests and responses too large for one message."""
 CATALOGUE = Stream("catalogue", _LATEST_ONLY)
 """The tools of each pool."""
+FLAGS = Stream("flags", _LATEST_ONLY)
+"""Facts that must be known even while the database is away."""
 DEAD = Stream("dead", {"max_msgs": limits.MAX_DEAD_LETTERS, "discard": "new"})
 """Messages that nothing could be made of."""
 
@@ -58,7 +60,7 @@ async def declare_streams(bus: Bus, settings: NatsSettings) -> None:
     }
     try:
         async with asyncio.timeout(_DECLARE_S):
-            for stream in (HOPS, LEDGERS, HELD, TOMBSTONES, PARCELS, CATALOGUE, DEAD):
+            for stream in (HOPS, LEDGERS, HELD, TOMBSTONES, PARCELS, CATALOGUE, FLAGS, DEAD):
                 config = {
                     "name": stream.name,
                     "subjects": [stream.subject(">")],

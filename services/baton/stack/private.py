@@ -1,11 +1,14 @@
 """A stack for one user's command, and the way that their other commands find it."""
 
 import fcntl
+import secrets
 from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
-from baton.config.settings import Settings
+from pydantic import SecretStr
+
+from baton.config.settings import GatewaySettings, Settings
 
 _ANY_PORT = "127.0.0.1:0"
 _DRAIN_S = 0.5
@@ -21,20 +24,28 @@ async def private_stack(
 
     own = settings.model_copy(
         update={
-            "gateway": settings.gateway.model_copy(update={"grpc": _ANY_PORT, "http": _ANY_PORT}),
+            "gateway": _private_gateway(),
             "workers": settings.workers.model_copy(update={"drain_s": _DRAIN_S}),
         }
     )
-    async with run_services(own, names or SERVICES) as running:
-        assert running.grpc is not None
-        with advertising(settings, running.grpc):
-            yield running.grpc
+    alone = settings.nats.url is None and "executor" in (names or SERVICES)
+    async with run_services(own, names or SERVICES, shelve=alone) as running:
+        assert running.local is not None
+        with advertising(settings, running.local):
+            yield running.local
+
+
+def _private_gateway() -> GatewaySettings:
+    """One with a key that nobody has, since other users of the machine can reach loopback too."""
+    unknown = SecretStr(secrets.token_hex(24))
+    return GatewaySettings(grpc=_ANY_PORT, http=_ANY_PORT, bootstrap_key=unknown)
 
 
 @contextmanager
 def advertising(settings: Settings, address: str) -> Iterator[None]:
     """Leave a gateway's address in the data folder. The lock on it shows that it is current."""
     settings.data_dir.mkdir(parents=True, exist_ok=True)
+    _address_file(settings).touch(0o600)  # The address holds a key.
     with _address_file(settings).open("a") as file:
         with suppress(BlockingIOError):  # Another stack on the same broker will do as well.
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

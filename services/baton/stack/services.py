@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 
 from starlette.applications import Starlette
@@ -26,13 +26,22 @@ class Running:
     grpc: str | None
     """The gateway's address, if it is among them."""
     http: str
+    local: str | None = field(default=None, repr=False)
+    """Its address with a key, for this user's own commands."""
 
 
 @asynccontextmanager
 async def run_services(
-    settings: Settings, names: Collection[str] = SERVICES, pools: Collection[str] = ()
+    settings: Settings,
+    names: Collection[str] = SERVICES,
+    pools: Collection[str] = (),
+    *,
+    shelve: bool = False,
 ) -> AsyncIterator[Running]:
-    """Run services for the length of a block, on a private broker unless one is configured."""
+    """Run services for the length of a block, on a private broker unless one is configured.
+
+    With `shelve`, batches that an earlier process left unfinished stand still until resumed.
+    """
     for name in set(names) - set(SERVICES):
         hint = suggest(name, SERVICES) or f"; the services are {', '.join(SERVICES)}"
         raise BatonError(Code.INVALID_INPUT, f"there is no service {name!r}{hint}")
@@ -42,14 +51,18 @@ async def run_services(
             private_broker(settings.data_dir / "nats", settings.nats)
         )
         mesh = await enter(join_mesh(url, settings, names))
-        grpc, http = None, ""
+        if shelve:
+            from baton.gateway.batches.shelving import shelve_batches
+
+            await shelve_batches(mesh)
+        grpc, http, local = None, "", None
         for name in (name for name in SERVICES if name in names):
             # Imported late, so that a process loads only the services that it runs.
             serve = import_module(f"baton.{name}.service").serve
             started = await enter(serve(mesh, pools) if name == "executor" else serve(mesh))
             if name == "gateway":
-                grpc, http = started
+                grpc, http, local = started
         if not http:
             app = Starlette(routes=probes(mesh))
             http = await enter(serve_http(app, settings.workers.http, "workers.http"))
-        yield Running(mesh, grpc, http)
+        yield Running(mesh, grpc, http, local)

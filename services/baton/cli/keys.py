@@ -1,0 +1,56 @@
+"""`baton keys`."""
+
+from typing import Annotated
+
+import typer
+
+from baton.cli.options import Config, Server
+from baton.cli.session import with_client
+from baton.cli.terminal import one_line, tell
+
+app = typer.Typer(help="Create, list and revoke API keys.", no_args_is_help=True)
+
+
+@app.command()
+def create(
+    tenant: Annotated[str, typer.Option(help="Whose data it reaches. Default: your own.")] = "",
+    name: Annotated[str, typer.Option(help="Who or what will hold it.")] = "",
+    roles: Annotated[
+        str, typer.Option(help="Any of submit, read, approve and admin, with commas between.")
+    ] = "submit,read",
+    server: Server = None,
+    config: Config = None,
+) -> None:
+    """Print a new key. From the first one on, the gateway serves nobody without a key."""
+    words = roles.replace(",", " ").split()
+    made = with_client(
+        config, server, lambda client: client.create_key(tenant=tenant, name=name, roles=words)
+    )
+    print(made.secret)
+    tell(f"key {made.key.key_id} of tenant {made.key.tenant}: keep it, it is not shown again")
+
+
+@app.command("list")
+def list_keys(
+    tenant: Annotated[str, typer.Option(help="Only this tenant's.")] = "",
+    server: Server = None,
+    config: Config = None,
+) -> None:
+    """List keys, oldest first: id, state, tenant, roles and name."""
+    from baton.client.keys import ROLES
+
+    for key in with_client(config, server, lambda client: client.list_keys(tenant=tenant)):
+        state = "revoked" if key.HasField("revoke_time") else "active"
+        roles = ",".join(word for word, role in ROLES.items() if role in key.roles)
+        print(f"{key.key_id}  {state:7}  {one_line(key.tenant)}  {roles}  {one_line(key.name)}")
+
+
+@app.command()
+def revoke(
+    key_id: Annotated[str, typer.Argument(metavar="ID", help="As `baton keys list` gives it.")],
+    server: Server = None,
+    config: Config = None,
+) -> None:
+    """Make a key stop working, for good."""
+    with_client(config, server, lambda client: client.revoke_key(key_id))
+    tell("revoked")

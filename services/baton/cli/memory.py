@@ -1,0 +1,139 @@
+"""`baton memory`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from baton.cli.options import Config, Server
+from baton.cli.session import with_client
+from baton.cli.terminal import one_line, print_result, tell
+
+if TYPE_CHECKING:
+    from baton.client.asynchronous import AsyncClient
+
+app = typer.Typer(help="Import, search, list and forget what is remembered.", no_args_is_help=True)
+
+Namespace = Annotated[str, typer.Option(help="Which of the tenant's memories.")]
+Kind = Annotated[str | None, typer.Option(help="Only this kind: note, plan or lesson.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Each in full, one a line.")]
+
+_SERVICES = ("inference", "memory", "gateway")
+
+
+@app.command("import")
+def import_files(
+    files: Annotated[list[Path], typer.Argument(help="Text, Markdown or JSONL files.")],
+    namespace: Namespace = "",
+    server: Server = None,
+    config: Config = None,
+) -> None:
+    """Keep files as notes. A file that is imported again replaces its earlier notes."""
+    from baton.core import limits
+    from baton.formats.note_files import read_notes
+
+    documents = {str(file): read_notes(file) for file in files}
+
+    async def keep(client: "AsyncClient") -> None:
+        # Added first and pruned after, so that an interruption loses nothing.
+        for source, notes in documents.items():
+            await client.add_notes(notes, source=source, namespace=namespace)
+            tell(f"{source}: {len(notes)} notes")
+        outdated = [
+            entry.id
+            async for entry in client.list_memory(kind="note", namespace=namespace)
+            if entry.source in documents and entry.key not in documents[entry.source]
+        ]
+        for start in range(0, len(outdated), limits.MAX_ENTRIES_PER_CALL):
+            ids = outdated[start : start + limits.MAX_ENTRIES_PER_CALL]
+            await client.forget(ids=ids, namespace=namespace)
+
+    with_client(config, server, keep, _SERVICES)
+
+
+@app.command()
+def search(
+    query: Annotated[str, typer.Argument(help="What to look for, in plain words.")],
+    k: Annotated[int, typer.Option("-k", min=1, max=100, help="At most this many.")] = 10,
+    namespace: Namespace = "",
+    as_json: AsJson = False,
+    server: Server = None,
+    config: Config = None,
+) -> None:
+    """Print the notes that match best: score, key and text."""
+    from baton.core import jsonvalue
+
+    found = with_client(
+        config, server, lambda c: c.search_notes(query, k=k, namespace=namespace), _SERVICES
+    )
+    for hit in found.hits:
+        if as_json:
+            print_result(jsonvalue.dumps({"key": hit.key, "text": hit.text, "score": hit.score}))
+        else:
+            print(f"{hit.score:.2f}  {one_line(hit.key)}  {one_line(hit.text)}")
+    if found.stale:
+        tell("Some notes were embedded by another model: run `baton memory reembed`")
+
+
+@app.command("list")
+def list_entries(
+    kind: Kind = None,
+    namespace: Namespace = "",
+    as_json: AsJson = False,
+    server: Server = None,
+    config: Config = None,
+) -> None:
+    """List entries, oldest first: id, kind, times helped, key and text."""
+    from baton.client.memory import KINDS
+    from baton.core import jsonvalue
+
+    words = {number: word for word, number in KINDS.items()}
+    shown = ("id", "key", "text", "detail", "source", "helped", "failed")
+
+    async def print_entries(client: "AsyncClient") -> None:
+        async for entry in client.list_memory(kind=kind, namespace=namespace):
+            if as_json:
+                fields = {name: getattr(entry, name) for name in shown}
+                print_result(jsonvalue.dumps({"kind": words[entry.kind], **fields}))
+            else:
+                about = f"{one_line(entry.key, 40)}  {one_line(entry.text, 80)}"
+                print(f"{entry.id}  {words[entry.kind]:6}  {entry.helped}  {about}")
+
+    with_client(config, server, print_entries, _SERVICES)
+
+
+@app.command()
+def forget(
+    keys: Annotated[list[str] | None, typer.Argument(help="The entries' keys.")] = None,
+    ids: Annotated[
+        list[str] | None, typer.Option("--id", help="An entry's id. May be repeated.")
+    ] = None,
+    source: Annotated[str, typer.Option(help="The file or task that they came from.")] = "",
+    kind: Kind = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Everything in the namespace, or of the kind.")
+    ] = False,
+    namespace: Namespace = "",
+    server: Server = None,
+    config: Config = None,
+) -> None:
+    """Delete the entries that meet every filter given."""
+
+    async def delete(client: "AsyncClient") -> int:
+        return await client.forget(
+            ids=ids or (),
+            keys=keys or (),
+            source=source,
+            kind=kind,
+            everything=everything,
+            namespace=namespace,
+        )
+
+    tell(f"{with_client(config, server, delete, _SERVICES)} forgotten")
+
+
+@app.command()
+def reembed(namespace: Namespace = "", server: Server = None, config: Config = None) -> None:
+    """Bring entries up to date after a change of embedding model. Safe to interrupt."""
+    count = with_client(config, server, lambda c: c.reembed(namespace=namespace), _SERVICES)
+    tell(f"{count} embedded")

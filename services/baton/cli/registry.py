@@ -1,0 +1,52 @@
+"""`baton workflows`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from baton.cli.options import Config, Server
+from baton.cli.session import RECORDS_ONLY, with_client
+from baton.cli.terminal import print_result
+
+if TYPE_CHECKING:
+    from baton.client.asynchronous import AsyncClient
+
+app = typer.Typer(help="Keep workflows under names, to submit by name.", no_args_is_help=True)
+
+
+@app.command()
+def register(
+    file: Annotated[Path, typer.Argument(help="The workflow.")],
+    name: Annotated[str, typer.Option(help="Default: the workflow's own `name`.")] = "",
+    server: Server = None,
+    config: Config = None,
+) -> None:
+    """Store a workflow as its name's next version, and print NAME@VERSION."""
+    kept = with_client(
+        config, server, lambda client: client.register_workflow(file, name=name), RECORDS_ONLY
+    )
+    print(f"{kept.name}@{kept.version}")
+
+
+@app.command("list")
+def list_workflows(server: Server = None, config: Config = None) -> None:
+    """List the latest version of each workflow."""
+
+    async def print_workflows(client: "AsyncClient") -> None:
+        async for workflow in client.list_workflows():
+            registered = workflow.create_time.ToDatetime()
+            print(f"{workflow.name}@{workflow.version}  {registered:%Y-%m-%d %H:%M} UTC")
+
+    with_client(config, server, print_workflows)
+
+
+@app.command()
+def get(
+    name: Annotated[str, typer.Argument(help="NAME for the latest version, or NAME@VERSION.")],
+    server: Server = None,
+    config: Config = None,
+) -> None:
+    """Print a workflow as it was registered."""
+    workflow = with_client(config, server, lambda client: client.get_workflow(name))
+    print_result(workflow.text.removesuffix("\n"))

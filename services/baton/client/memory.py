@@ -1,0 +1,85 @@
+"""The client's methods for memory."""
+
+from collections.abc import AsyncIterator, Iterable, Mapping
+
+from baton.client.connection import Connection
+from baton.core.errors import BatonError, Code
+from baton.v1 import memory_service_pb2 as api
+from baton.v1.memory_service_pb2_grpc import MemoryServiceStub
+
+KINDS = {"note": api.ENTRY_KIND_NOTE, "plan": api.ENTRY_KIND_PLAN, "lesson": api.ENTRY_KIND_LESSON}
+_NOTES_PER_CALL = 128
+
+
+class MemoryCalls:
+    """Part of AsyncClient. Each acts on one namespace."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._memory = MemoryServiceStub(connection.channel)
+
+    async def add_notes(
+        self, notes: Mapping[str, str] | Iterable[str], *, source: str = "", namespace: str = ""
+    ) -> list[str]:
+        """Keep texts, or texts by key, and return their keys. The same key replaces."""
+        texts = [notes] if isinstance(notes, str) else notes
+        pairs = texts.items() if isinstance(texts, Mapping) else [("", text) for text in texts]
+        new = [api.Note(key=key, text=text, source=source) for key, text in pairs]
+        keys: list[str] = []
+        for start in range(0, len(new), _NOTES_PER_CALL):
+            some = new[start : start + _NOTES_PER_CALL]
+            request = api.AddNotesRequest(namespace=namespace, notes=some)
+            keys += (await self._connection.call(self._memory.AddNotes, request)).keys
+        return keys
+
+    async def search_notes(
+        self, query: str, *, k: int = 10, namespace: str = ""
+    ) -> api.SearchNotesResponse:
+        """The best `hits`, and whether some notes are `stale` and need `reembed`."""
+        request = api.SearchNotesRequest(namespace=namespace, query=query, k=k)
+        return await self._connection.call(self._memory.SearchNotes, request)
+
+    async def list_memory(
+        self, *, kind: str | None = None, namespace: str = ""
+    ) -> AsyncIterator[api.MemoryEntry]:
+        """Notes, plans and lessons, oldest first, as `baton.v1.MemoryEntry` messages."""
+        request = api.ListEntriesRequest(namespace=namespace, kind=_kind(kind))
+        async for page in self._connection.pages(self._memory.ListEntries, request):
+            for entry in page.entries:
+                yield entry
+
+    async def forget(
+        self,
+        *,
+        ids: Iterable[str] = (),
+        keys: Iterable[str] = (),
+        source: str = "",
+        kind: str | None = None,
+        everything: bool = False,
+        namespace: str = "",
+    ) -> int:
+        """Delete the entries that meet every filter given, and return how many there were."""
+        request = api.ForgetRequest(
+            namespace=namespace,
+            kind=_kind(kind),
+            ids=[ids] if isinstance(ids, str) else ids,
+            keys=[keys] if isinstance(keys, str) else keys,
+            source=source,
+            everything=everything,
+        )
+        return (await self._connection.call(self._memory.Forget, request)).forgotten
+
+    async def reembed(self, *, namespace: str = "") -> int:
+        """Embed what another model embedded with the present one, and return how much that was."""
+        request, embedded = api.ReembedRequest(namespace=namespace), 0
+        while True:
+            progress = await self._connection.call(self._memory.Reembed, request)
+            embedded += progress.embedded
+            if not progress.remaining:
+                return embedded
+
+
+def _kind(kind: str | None) -> api.EntryKind.ValueType:
+    if kind is not None and kind not in KINDS:
+        raise BatonError(Code.INVALID_INPUT, f"a kind is one of {', '.join(KINDS)}")
+    return KINDS[kind] if kind else api.ENTRY_KIND_UNSPECIFIED

@@ -1,0 +1,192 @@
+"""The API over HTTP, beside the probes."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Sequence
+from contextlib import aclosing
+from functools import cache
+from urllib.parse import unquote
+
+from fastapi import FastAPI
+from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import compile_path
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from baton.config.settings import GatewaySettings
+from baton.core import limits
+from baton.core.errors import BatonError, Code
+from baton.core.jsonvalue import Json
+from baton.core.submission import parse_json
+from baton.gateway import http_json
+from baton.gateway.callers import Caller
+from baton.gateway.endpoints import Endpoint
+from baton.gateway.exposure import check_keyless_request
+from baton.gateway.http_responses import (
+    EventStream,
+    failure,
+    failure_response,
+    json_response,
+    until_disconnected,
+)
+from baton.gateway.openapi import openapi_document
+from baton.gateway.routes import ROUTES, Route
+from baton.runtime.http import probes
+from baton.runtime.mesh import Mesh
+
+_REFUSALS = {404: Code.NOT_FOUND, 413: Code.LIMIT_EXCEEDED}
+
+
+def http_app(mesh: Mesh, endpoints: Sequence[Endpoint]) -> FastAPI:
+    """The routes under /v1, their description at /openapi.json, and the probes."""
+    # FastAPI's documentation pages load their scripts from a CDN.
+    app = FastAPI(routes=[*probes(mesh)], docs_url=None, redoc_url=None, redirect_slashes=False)
+    served = [endpoint.route for endpoint in endpoints if endpoint.route]
+    app.openapi = cache(lambda: openapi_document(served))  # type: ignore[method-assign]
+    app.add_middleware(_keep_paths_escaped)
+    app.exception_handler(HTTPException)(_refuse)
+    for endpoint in endpoints:
+        if route := endpoint.route:
+            handler = _Handler(endpoint, route, mesh.settings.gateway)
+            app.add_route(route.path, handler.respond, [route.verb])
+    return app
+
+
+class _Handler:
+    """One route."""
+
+    def __init__(self, endpoint: Endpoint, route: Route, settings: GatewaySettings) -> None:
+        self._endpoint = endpoint
+        self._route = route
+        self._settings = settings
+
+    async def respond(self, request: Request) -> Response:
+        try:
+            authorization = request.headers.get("authorization")
+            caller = await self._endpoint.admit(authorization)
+            if authorization is None:
+                check_keyless_request(request.headers, self._settings)
+            rpc = self._route.rpc
+            message = (
+                self._read_lines(request) if rpc.client_streaming else await self._read(request)
+            )
+            if rpc.server_streaming:
+                return EventStream(self._events(caller, message))
+            call = self._endpoint.call(caller, message)
+            waits = self._route.verb == "GET"
+            response = await (_unless_abandoned(call, request) if waits else call)
+            created = self._route.creates and getattr(response, "created", True)
+            return json_response(self._shown(response), 201 if created else 200)
+        except HTTPException:
+            raise
+        except ClientDisconnect:
+            return Response(status_code=400)
+        except Exception as error:  # noqa: BLE001 - the edge of a request
+            return failure_response(error)
+
+    async def _read(self, request: Request) -> Message:
+        kind, query = self._route.rpc.input_type, request.query_params
+        texts = {name: query.getlist(name) for name in query}
+        given: Json = {}
+        if self._route.verb == "POST":
+            if texts:
+                raise BatonError(Code.INVALID_INPUT, "a POST takes a JSON body, and no query")
+            given = _parsed(await _body(request) or b"{}", "the body")
+        if self._route.resumes and (last := request.headers.get("last-event-id")):
+            texts[self._route.resumes.field] = [last]
+        for name, text in request.path_params.items():
+            if name in texts or (isinstance(given, dict) and name in given):
+                raise BatonError(Code.INVALID_INPUT, f"{name} belongs in the path alone")
+            texts[name] = [unquote(text)]
+        message = GetMessageClass(kind)()
+        http_json.fill(message, given)
+        http_json.fill(message, http_json.from_text(kind, texts))
+        return message
+
+    async def _read_lines(self, request: Request) -> AsyncIterator[Message]:
+        number = 0
+        async for line in _lines(request):
+            number += 1
+            if line.strip():
+                message = GetMessageClass(self._route.rpc.input_type)()
+                http_json.fill(message, _parsed(line, f"line {number}"), f"line {number}: ")
+                yield message
+
+    async def _events(
+        self, caller: Caller, request: object
+    ) -> AsyncGenerator[tuple[int | None, Json]]:
+        resumes = self._route.resumes
+        async with aclosing(self._endpoint.stream(caller, request)) as responses:
+            async for response in responses:
+                yield resumes.after(response) if resumes else None, self._shown(response)
+
+    def _shown(self, response: Message) -> Json:
+        gives = self._route.gives
+        return http_json.to_json(getattr(response, gives) if gives else response)
+
+
+async def _body(request: Request) -> bytearray:
+    body = bytearray()
+    async for chunk in request.stream():
+        _extend(body, chunk)
+    return body
+
+
+async def _lines(request: Request) -> AsyncIterator[bytearray]:
+    rest = bytearray()
+    async for chunk in request.stream():
+        _extend(rest, chunk)
+        if b"\n" in chunk:
+            *lines, rest = rest.split(b"\n")
+            for line in lines:
+                yield line
+    yield rest
+
+
+def _extend(message: bytearray, chunk: bytes) -> None:
+    message += chunk
+    if len(message) > limits.MAX_API_MESSAGE_BYTES:
+        most = f"{limits.MAX_API_MESSAGE_BYTES:,}"
+        raise HTTPException(413, f"a message is at most {most} bytes (MAX_API_MESSAGE_BYTES)")
+
+
+def _parsed(data: bytes | bytearray, what: str) -> Json:
+    try:
+        return parse_json(data.decode("utf-8-sig"), what)
+    except UnicodeError:
+        raise BatonError(Code.INVALID_INPUT, f"{what} is not UTF-8") from None
+
+
+async def _unless_abandoned(call: Awaitable[Message], request: Request) -> Message:
+    answer = asyncio.ensure_future(call)
+    gone = asyncio.create_task(until_disconnected(request.receive))
+    try:
+        await asyncio.wait([answer, gone], return_when="FIRST_COMPLETED")
+        if not answer.done():
+            raise ClientDisconnect
+        return answer.result()
+    finally:
+        answer.cancel()
+        gone.cancel()
+
+
+async def _refuse(request: Request, refusal: HTTPException) -> Response:
+    """The router's own refusals, in the form of every other failure."""
+    error = BatonError(_REFUSALS.get(refusal.status_code, Code.INVALID_INPUT), refusal.detail)
+    # The router knows only the first route of a path.
+    verbs = [r.verb for r in ROUTES if compile_path(r.path)[0].match(request.scope["path"])]
+    allow = {"allow": ", ".join(verbs)} if verbs and refusal.status_code == 405 else None
+    return json_response(failure(error), refusal.status_code, allow or refusal.headers)
+
+
+def _keep_paths_escaped(app: ASGIApp) -> ASGIApp:
+    """Route /v1 by the path as it was sent, since an id may hold a slash."""
+
+    async def escaped(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"].startswith("/v1/"):
+            scope = {**scope, "path": scope["raw_path"].decode("latin-1")}
+        await app(scope, receive, send)
+
+    return escaped

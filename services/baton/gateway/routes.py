@@ -1,0 +1,96 @@
+"""Every RPC's place in HTTP, and the roles that may call it. An RPC that is not here is refused."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
+
+from baton.v1 import (
+    batch_service_pb2,
+    key_service_pb2,
+    memory_service_pb2,
+    task_service_pb2,
+    workflow_service_pb2,
+)
+from baton.v1.key_service_pb2 import ROLE_ADMIN, ROLE_APPROVE, ROLE_READ, ROLE_SUBMIT, Role
+
+TASKS: ServiceDescriptor = task_service_pb2.DESCRIPTOR.services_by_name["TaskService"]
+BATCHES: ServiceDescriptor = batch_service_pb2.DESCRIPTOR.services_by_name["BatchService"]
+WORKFLOWS: ServiceDescriptor = workflow_service_pb2.DESCRIPTOR.services_by_name["WorkflowService"]
+MEMORY: ServiceDescriptor = memory_service_pb2.DESCRIPTOR.services_by_name["MemoryService"]
+KEYS: ServiceDescriptor = key_service_pb2.DESCRIPTOR.services_by_name["KeyService"]
+
+SUBMIT, READ = frozenset({ROLE_SUBMIT}), frozenset({ROLE_READ})
+APPROVE, ADMIN = frozenset({ROLE_APPROVE}), frozenset({ROLE_ADMIN})
+
+
+class Cursor(NamedTuple):
+    """How a dropped stream resumes: a field of the request, and its value to follow a response."""
+
+    field: str
+    after: Callable[[Any], int]
+
+
+@dataclass(frozen=True)
+class Route:
+    """A request's fields come from the path, then from the body of a POST or else the query."""
+
+    verb: str
+    path: str
+    service: ServiceDescriptor
+    name: str
+    roles: frozenset[Role.ValueType]
+    """Any one of them will do."""
+    gives: str = ""
+    """The field of the response that is HTTP's whole answer."""
+    creates: bool = False
+    """Success is 201, unless the response says that nothing was `created`."""
+    resumes: Cursor | None = None
+
+    @property
+    def rpc(self) -> MethodDescriptor:
+        rpc: MethodDescriptor = self.service.methods_by_name[self.name]
+        return rpc
+
+
+# fmt: off
+ROUTES = (
+    Route("POST", "/v1/tasks", TASKS, "Submit", SUBMIT, creates=True),
+    Route("GET", "/v1/tasks", TASKS, "List", READ),
+    Route("GET", "/v1/tasks/{task_id}", TASKS, "Get", READ, "task"),
+    Route("GET", "/v1/tasks/{task_id}/events", TASKS, "Watch", READ, "event",
+          resumes=Cursor("after", lambda response: response.event.number)),
+    Route("POST", "/v1/tasks/{task_id}/cancel", TASKS, "Cancel", SUBMIT, "task"),
+    Route("GET", "/v1/questions", TASKS, "ListQuestions", READ | APPROVE),
+    Route("POST", "/v1/questions/{question_id}/answer", TASKS, "AnswerQuestion", APPROVE),
+
+    Route("POST", "/v1/batches", BATCHES, "CreateBatch", SUBMIT, creates=True),
+    Route("GET", "/v1/batches", BATCHES, "ListBatches", READ),
+    Route("GET", "/v1/batches/{batch_id}", BATCHES, "GetBatch", READ, "batch"),
+    Route("POST", "/v1/batches/{batch_id}/rows", BATCHES, "AddRows", SUBMIT, "batch"),
+    Route("POST", "/v1/batch-rows", BATCHES, "StreamRows", SUBMIT, "batch"),
+    Route("GET", "/v1/batches/{batch_id}/events", BATCHES, "WatchBatch", READ, "batch"),
+    Route("GET", "/v1/batches/{batch_id}/results", BATCHES, "ListResults", READ),
+    Route("GET", "/v1/batches/{batch_id}/results/stream", BATCHES, "StreamResults", READ,
+          resumes=Cursor("start", lambda response: response.results[-1].index + 1)),
+    Route("POST", "/v1/batches/{batch_id}/pause", BATCHES, "PauseBatch", SUBMIT, "batch"),
+    Route("POST", "/v1/batches/{batch_id}/resume", BATCHES, "ResumeBatch", SUBMIT, "batch"),
+    Route("POST", "/v1/batches/{batch_id}/cancel", BATCHES, "CancelBatch", SUBMIT, "batch"),
+    Route("POST", "/v1/batches/{batch_id}/retry", BATCHES, "RetryBatch", SUBMIT, "batch"),
+
+    Route("POST", "/v1/workflows", WORKFLOWS, "RegisterWorkflow", SUBMIT, "workflow", creates=True),
+    Route("GET", "/v1/workflows", WORKFLOWS, "ListWorkflows", READ),
+    Route("GET", "/v1/workflows/{name}", WORKFLOWS, "GetWorkflow", READ, "workflow"),
+
+    Route("POST", "/v1/memory/notes", MEMORY, "AddNotes", SUBMIT),
+    Route("POST", "/v1/memory/search", MEMORY, "SearchNotes", READ),
+    Route("GET", "/v1/memory/entries", MEMORY, "ListEntries", READ),
+    Route("POST", "/v1/memory/forget", MEMORY, "Forget", SUBMIT),
+    Route("POST", "/v1/memory/reembed", MEMORY, "Reembed", SUBMIT),
+
+    Route("POST", "/v1/keys", KEYS, "CreateKey", ADMIN, creates=True),
+    Route("GET", "/v1/keys", KEYS, "ListKeys", ADMIN),
+    Route("DELETE", "/v1/keys/{key_id}", KEYS, "RevokeKey", ADMIN, "key"),
+)
+# fmt: on

@@ -1,0 +1,39 @@
+"""baton.v1.WorkflowService, apart from any transport."""
+
+from baton.core.submission import check_name
+from baton.gateway.assignments import Assignments
+from baton.gateway.callers import Caller
+from baton.gateway.tasks import in_time
+from baton.records import workflow_queries
+from baton.records.database import Database
+from baton.v1 import workflow_service_pb2 as api
+
+
+class WorkflowApi:
+    """Each method is the RPC of that name."""
+
+    def __init__(self, assignments: Assignments, database: Database) -> None:
+        self._assignments = assignments
+        self._database = database
+
+    async def register_workflow(
+        self, caller: Caller, request: api.RegisterWorkflowRequest
+    ) -> api.RegisterWorkflowResponse:
+        async with in_time():
+            plan = await self._assignments.plan_of(request.workflow, request.source_name)
+        workflow, created = await workflow_queries.add_version(
+            self._database, caller.tenant, request.name or plan.name, request.workflow
+        )
+        return api.RegisterWorkflowResponse(workflow=workflow, created=created)
+
+    async def get_workflow(
+        self, caller: Caller, request: api.GetWorkflowRequest
+    ) -> api.GetWorkflowResponse:
+        found = await workflow_queries.find_workflow(self._database, caller.tenant, request.name)
+        return api.GetWorkflowResponse(workflow=found)
+
+    async def list_workflows(
+        self, caller: Caller, request: api.ListWorkflowsRequest
+    ) -> api.ListWorkflowsResponse:
+        check_name(request.page_token, "page_token")
+        return await workflow_queries.list_workflows(self._database, caller.tenant, request)
