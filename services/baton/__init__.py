@@ -12,9 +12,10 @@ if TYPE_CHECKING:
     from baton.client.blocking import Client
     from baton.client.results import Task
     from baton.core.errors import BatonError
+    from baton.stack.running import run
     from baton.tools.tool import ToolContext, tool
 
-__all__ = ["AsyncClient", "BatonError", "Client", "Task", "ToolContext", "tool"]
+__all__ = ["AsyncClient", "BatonError", "Client", "Task", "ToolContext", "run", "tool"]
 
 _MODULES = {
     "AsyncClient": "baton.client.asynchronous",
@@ -22,6 +23,7 @@ _MODULES = {
     "Client": "baton.client.blocking",
     "Task": "baton.client.results",
     "ToolContext": "baton.tools.tool",
+    "run": "baton.stack.running",
     "tool": "baton.tools.tool",
 }
 

@@ -6,7 +6,19 @@ from collections.abc import Callable
 
 import typer
 
-from baton.cli import keys, mcp, memory, people, registry, run, servers, tasks, workflows
+from baton.cli import (
+    batches,
+    export,
+    keys,
+    mcp,
+    memory,
+    people,
+    registry,
+    run,
+    servers,
+    tasks,
+    workflows,
+)
 from baton.cli.terminal import printable
 from baton.core.errors import BatonError, Code
 
@@ -21,6 +33,15 @@ app = typer.Typer(
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Run": (run.run, workflows.plan, workflows.validate),
     "Tasks": (tasks.show, tasks.list_tasks, tasks.cancel),
+    "Batches": (
+        batches.status,
+        batches.watch,
+        batches.results,
+        batches.pause,
+        batches.resume,
+        batches.retry,
+        export.export,
+    ),
     "People": (people.pending, people.approve, people.deny, people.answer),
     "Servers": (servers.up, servers.serve, mcp.mcp),
 }

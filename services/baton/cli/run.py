@@ -1,50 +1,153 @@
 """`baton run`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from baton.cli.options import Config, Server
+from baton.cli.options import Config, Detach, Explode, Only, Output, Server
 from baton.cli.session import connected, run_until_signal, settings_for
-from baton.cli.terminal import print_result
+from baton.cli.terminal import print_result, tell
+from baton.core.errors import BatonError, Code
+
+if TYPE_CHECKING:
+    from baton.cli.attending import Sink
+    from baton.client.results import Task
+    from baton.client.rows import Source
+    from baton.client.work import Prepared
+    from baton.config.settings import Settings
+
+_FEW_ROWS = 10
+"""A batch this small shows each row's verdicts in place of a progress bar."""
+
+Goal = Annotated[
+    str | None, typer.Argument(help="What to do. With -i, a template that sees `input`.")
+]
+Workflow = Annotated[
+    Path | None,
+    typer.Option("--workflow", "-w", metavar="FILE", help="A workflow, in place of a goal."),
+]
+Input = Annotated[
+    Path | None,
+    typer.Option("--input", "-i", metavar="FILE", help="Rows, one task each. - is standard input."),
+]
+Limit = Annotated[int | None, typer.Option(min=0, metavar="N", help="Run only the first N rows.")]
+Fresh = Annotated[bool, typer.Option("--fresh", help="Forget the results of earlier runs.")]
+Checks = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--check", metavar="KIND:TEXT", help="A check on a goal's answer, such as regex:^[0-9]+$."
+    ),
+]
+Schema = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A JSON Schema of a goal's answer.")
+]
+Budget = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY=VALUE", help="A limit on each task, such as tokens=5000 or time=2m."),
+]
+Namespace = Annotated[str, typer.Option(metavar="NAME", help="Which memory to use.")]
+NoMemory = Annotated[
+    bool, typer.Option("--no-memory", help="Neither recall nor keep plans and lessons.")
+]
 
 
 def run(
-    goal: Annotated[
-        str | None, typer.Argument(help="What to do. With -i, a template that sees `input`.")
-    ] = None,
-    workflow: Annotated[
-        Path | None,
-        typer.Option("--workflow", "-w", metavar="FILE", help="A workflow, in place of a goal."),
-    ] = None,
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="Where to write result rows."),
-    ] = None,
+    goal: Goal = None,
+    *,
+    workflow: Workflow = None,
+    rows: Input = None,
+    output: Output = None,
+    limit: Limit = None,
+    fresh: Fresh = False,
+    only: Only = None,
+    explode: Explode = None,
+    detach: Detach = False,
+    checks: Checks = None,
+    schema: Schema = None,
+    budget: Budget = None,
+    namespace: Namespace = "",
+    no_memory: NoMemory = False,
     server: Server = None,
     config: Config = None,
 ) -> None:
-    """Run a goal or a workflow."""
-    from baton.cli.following import follow
-    from baton.client.results import Task, result_row
+    """Run a goal or a workflow, once or for each row of a file. Run again, a file carries on."""
+    from baton.cli import work_flags
+    from baton.cli.attending import result_sink
+    from baton.client.results import result_row
+    from baton.client.rows import Source
     from baton.client.work import prepare
     from baton.core import jsonvalue
-    from baton.formats.results import write_results
 
+    if rows is None and (limit is not None or detach or only or explode):
+        raise BatonError(Code.INVALID_INPUT, "--limit, --only, --explode and --detach go with -i")
     settings = settings_for(config)
-    prepared = prepare(goal, workflow=workflow)
+    prepared = prepare(
+        goal,
+        workflow=workflow,
+        checks=[work_flags.check_of(check) for check in checks or ()],
+        schema=work_flags.schema_in(schema) if schema else None,
+        budget=work_flags.budget_of(budget or ()),
+        namespace=namespace,
+        read_memory=not no_memory,
+        write_memory=not no_memory,
+    )
+    if rows is not None and detach:
+        work_flags.check_detach(server, writes=bool(output or only or explode))
+        run_until_signal(_submit(settings, server, Source(prepared, rows, limit), fresh))
+        return
+    with result_sink(output, only or (), explode) as sink:
+        if rows is not None:
+            source = Source(prepared, rows, limit)
+            status = run_until_signal(_run_rows(settings, server, source, sink, fresh, not output))
+        else:
+            task = run_until_signal(_run_one(settings, server, prepared))
+            status = int(task.state not in ("succeeded", "filtered"))
+            if output:
+                sink(result_row(0, task))
+            elif task.state == "succeeded":
+                print_result(jsonvalue.as_text(task.output))
+    raise typer.Exit(status)
 
-    async def run_one() -> Task:
-        async with connected(settings, server, None) as client:
-            return await follow(client, prepared)
 
-    if output is None:
-        task = run_until_signal(run_one())
-        if task.state == "succeeded":
-            print_result(jsonvalue.as_text(task.output))
-    else:
-        with write_results(output) as results:
-            task = run_until_signal(run_one())
-            results.write(result_row(0, task))
-    raise typer.Exit(0 if task.state in ("succeeded", "filtered") else 1)
+async def _run_one(settings: "Settings", server: str | None, prepared: "Prepared") -> "Task":
+    from baton.cli.following import follow
+
+    async with connected(settings, server, None) as client:
+        return await follow(client, prepared)
+
+
+async def _submit(settings: "Settings", server: str | None, source: "Source", fresh: bool) -> None:
+    async with connected(settings, server, None) as client:
+        print(await client._submit_batch(source, fresh=fresh))
+
+
+async def _run_rows(
+    settings: "Settings",
+    server: str | None,
+    source: "Source",
+    sink: "Sink",
+    fresh: bool,
+    prints_rows: bool,
+) -> int:
+    from baton.cli.attending import attend, exit_status
+    from baton.cli.progress import done_in
+
+    async with (
+        connected(settings, server, None) as client,
+        client._running(source, fresh=fresh) as (batch, results),
+    ):
+        earlier = f"; {done_in(batch):,} results are kept if their rows are unchanged (see --fresh)"
+        tell(f"batch {batch.batch_id}{earlier if done_in(batch) else ''}")
+        batch = await attend(
+            client,
+            batch.batch_id,
+            results,
+            sink,
+            private=server is None,
+            prints_rows=prints_rows,
+            verdicts=source.first.last and len(source.first.rows) <= _FEW_ROWS,
+        )
+    if batch.rows.failed:
+        tell(f"To run the failed rows again: baton retry {batch.batch_id}")
+    return exit_status(batch)

@@ -7,6 +7,7 @@ import typer
 from baton.cli.options import Config, Server, TaskId
 from baton.cli.session import with_client
 from baton.cli.terminal import one_line, tell
+from baton.core.errors import BatonError, Code
 
 if TYPE_CHECKING:
     from baton.client.asynchronous import AsyncClient
@@ -56,8 +57,25 @@ def list_tasks(
     with_client(config, server, print_tasks)
 
 
-def cancel(task_id: TaskId, server: Server = None, config: Config = None) -> None:
-    """End a running task."""
-    from baton.cli.trails import summary
+def cancel(
+    target: Annotated[str, typer.Argument(metavar="TASK|BATCH", help="Its id.")],
+    server: Server = None,
+    config: Config = None,
+) -> None:
+    """End a running task, or every unfinished row of a batch."""
+    from baton.cli import progress, trails
 
-    tell(summary(with_client(config, server, lambda client: client.cancel(task_id))))
+    async def end(client: "AsyncClient") -> str:
+        try:
+            return trails.summary(await client.cancel(target))
+        except BatonError as error:
+            if error.code is not Code.NOT_FOUND:
+                raise
+        try:
+            return progress.summary(await client.cancel_batch(target))
+        except BatonError as error:
+            if error.code is Code.NOT_FOUND:
+                raise BatonError(error.code, f"there is no task or batch {target!r}") from None
+            raise
+
+    tell(with_client(config, server, end))

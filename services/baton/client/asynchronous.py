@@ -5,6 +5,7 @@ import os
 from collections.abc import AsyncIterator
 from typing import Self, Unpack
 
+from baton.client.batches import BatchCalls
 from baton.client.connection import Connection, FilePath
 from baton.client.keys import KeyCalls
 from baton.client.memory import MemoryCalls
@@ -21,7 +22,7 @@ from baton.v1.task_service_pb2_grpc import TaskServiceStub
 DEFAULT_SERVER = "127.0.0.1:50051"
 
 
-class AsyncClient(WorkflowCalls, MemoryCalls, KeyCalls):
+class AsyncClient(BatchCalls, WorkflowCalls, MemoryCalls, KeyCalls):
     """Submits tasks to a gateway and reads their results. Errors are `BatonError`s."""
 
     def __init__(
@@ -37,7 +38,7 @@ class AsyncClient(WorkflowCalls, MemoryCalls, KeyCalls):
         then to the public ones.
         """
         self._connection = Connection(server, api_key, ca_file)
-        for part in (WorkflowCalls, MemoryCalls, KeyCalls):
+        for part in (BatchCalls, WorkflowCalls, MemoryCalls, KeyCalls):
             part.__init__(self, self._connection)
         self._call = self._connection.call
         self._tasks = TaskServiceStub(self._connection.channel)
@@ -113,9 +114,11 @@ class AsyncClient(WorkflowCalls, MemoryCalls, KeyCalls):
         response = await self._call(self._tasks.Cancel, api.CancelRequest(task_id=task_id))
         return Task._of(response.task)
 
-    async def pending(self, *, task_id: str | None = None) -> AsyncIterator[Question]:
+    async def pending(
+        self, *, task_id: str | None = None, batch_id: str | None = None
+    ) -> AsyncIterator[Question]:
         """What waits for a person, oldest first, as `baton.v1.Question` messages."""
-        request = api.ListQuestionsRequest(task_id=task_id or "")
+        request = api.ListQuestionsRequest(task_id=task_id or "", batch_id=batch_id or "")
         async for page in self._connection.pages(self._tasks.ListQuestions, request):
             for question in page.questions:
                 yield question

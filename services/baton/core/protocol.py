@@ -134,6 +134,18 @@ def answer_baton(record: Record, hop: Hop, answer: Answer) -> Dispatch:
     return Dispatch(header, hop, baton)
 
 
+def pending_batons(record: Record) -> list[Dispatch]:
+    """The batons that should be in the queues, for a task whose own were taken out."""
+    header = record.state.header
+    return [
+        Dispatch(
+            header, hop, Baton(format=FORMAT, key=header.key, hop=hop.id, revision=record.revision)
+        )
+        for hop in record.state.pending
+        if not hop.HasField("question")
+    ]
+
+
 def _load_plans(state: State, hop: Hop) -> Procedure[dict[bytes, bytes] | None]:
     """The large plans of the scopes around a hop. They cannot change while it is pending."""
     plans = {}

@@ -8,6 +8,8 @@ from google.protobuf.descriptor import ServiceDescriptor
 
 from baton.gateway import routes
 from baton.gateway.assignments import Assignments
+from baton.gateway.batches.api import BatchApi
+from baton.gateway.batches.release import Releaser
 from baton.gateway.endpoints import endpoints_of
 from baton.gateway.exposure import check_addresses
 from baton.gateway.grpc_server import serve_grpc
@@ -46,7 +48,9 @@ async def serve(mesh: Mesh) -> AsyncIterator[Addresses]:
         keyring = Keyring(mesh, await enter(open_database(mesh.settings)))
         await enter(mesh.vital(keyring.keep_current()))
         await check_addresses(settings, keyring)
-        endpoints = endpoints_of(_apis(mesh, database, keyring), keyring, Rates(settings))
+        releaser = Releaser(mesh, database)
+        await enter(mesh.vital(releaser.run()))
+        endpoints = endpoints_of(_apis(mesh, database, keyring, releaser), keyring, Rates(settings))
         grpc, local = await enter(serve_grpc(endpoints, settings.grpc, tls))
         http = await enter(
             serve_http(http_app(mesh, endpoints), settings.http, "gateway.http", tls)
@@ -54,11 +58,14 @@ async def serve(mesh: Mesh) -> AsyncIterator[Addresses]:
         yield Addresses(grpc, http, f"{keyring.local_secret}@{local}")
 
 
-def _apis(mesh: Mesh, database: Database, keyring: Keyring) -> dict[ServiceDescriptor, object]:
+def _apis(
+    mesh: Mesh, database: Database, keyring: Keyring, releaser: Releaser
+) -> dict[ServiceDescriptor, object]:
     assignments = Assignments(ToolCatalogue(mesh), database)
     backlogs = Backlogs(mesh.settings.gateway, database)
     return {
         routes.TASKS: TaskApi(mesh, database, assignments, backlogs),
+        routes.BATCHES: BatchApi(mesh, database, assignments, releaser),
         routes.WORKFLOWS: WorkflowApi(assignments, database),
         routes.MEMORY: MemoryApi(mesh),
         routes.KEYS: KeyApi(keyring, database),

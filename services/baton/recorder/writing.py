@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from baton.mesh.v1.baton_pb2 import Header, State, Trail
+from baton.records.batch_outcomes import record_outcomes
 from baton.records.database import Database
 from baton.records.task_rows import row_of
 from baton.records.task_tables import questions, tasks, trails
@@ -105,6 +106,8 @@ class Writer:
             ):
                 if batch:
                     await connection.execute(statement, batch)
+            heard = [*rows.asked.values(), *rows.answered.values()]
+            await record_outcomes(connection, rows.ended.values(), heard)
             return await _whole(connection, rows.lengths)
 
 

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from baton.config.tools import DEFAULT_POOL
 from baton.core import ids
 from baton.core.effects import Dispatch
-from baton.core.lanes import lane_of, service_of
+from baton.core.lanes import Lane, lane_of, service_of
+from baton.runtime import trace_context
 from baton.runtime.bus import Bus, patiently
 from baton.runtime.streams import HELD, HOPS
 
@@ -27,6 +28,17 @@ class Queues:
             await self._send(dispatches[0])
         else:
             await asyncio.gather(*map(self._send, dispatches))
+
+    async def clear_batch_lanes(self) -> None:
+        """Drop the batons of every batch's rows, which stand still until `send_again`."""
+        for lane in (Lane.BATCH, Lane.BATCH_NEW):
+            await patiently(self._bus.purge, HOPS.name, HOPS.subject("*", "*", lane))
+
+    async def send_again(self, dispatches: Sequence[Dispatch]) -> None:
+        """Queue batons that the broker may remember, and would drop as copies."""
+        for dispatch in dispatches:
+            subject = HOPS.subject(*self._queue_of(dispatch))
+            await patiently(self._bus.append, subject, dispatch.baton.SerializeToString())
 
     async def schedule(self, dispatch: Dispatch, at: int) -> None:
         """Store a baton, to be queued by whichever sweep first finds it due."""
@@ -54,7 +66,7 @@ class Queues:
         data = baton.SerializeToString()
         message_id = ids.digest(data) if baton.HasField("answer") else baton.hop
         subject = HOPS.subject(*self._queue_of(dispatch))
-        await self._bus.append(subject, data, _once(message_id.hex()))
+        await self._bus.append(subject, data, trace_context.stamp(_once(message_id.hex())))
 
     def _queue_of(self, dispatch: Dispatch) -> tuple[str, str, str]:
         header, hop, _ = dispatch

@@ -871,7 +871,7 @@ class RetryBatchRequest(_message.Message):
     batch_id: _builtins.str
     """Its id."""
     model: _builtins.str
-    """The configured model that every prompt, dialogue and goal is to use, if set."""
+    """The configured model that every prompt step and speaker is to use, if set."""
     @_builtins.property
     def work(self) -> _task_service_pb2.Work:
         """In place of the batch's own work, if set."""

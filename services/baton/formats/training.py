@@ -1,0 +1,133 @@
+"""A task's trail as data to fine-tune on: conversations, and pairs of better and worse answers."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import takewhile
+
+from baton.core import jsonvalue
+from baton.core.errors import Code
+from baton.core.jsonvalue import Json
+from baton.v1.chat_pb2 import Message
+from baton.v1.event_pb2 import STEP_STATE_UNVERIFIED, STEP_STATE_VERIFIED, Event
+
+_MODELS_FAULT = (Code.CHECK_FAILED, Code.INVALID_OUTPUT)
+
+
+@dataclass
+class Trajectory:
+    """One model's side of one attempt, as if that attempt had been the first."""
+
+    path: str
+    speaker: str
+    attempt: int
+    opening: list[Json]
+    messages: list[Json] = field(default_factory=list)
+    tools: list[Json] = field(default_factory=list)
+    verified: bool = False
+
+    def is_of(self, step: str) -> bool:
+        """Whether it is that step's, or one of its items', samples' or subtask's."""
+        return step in re.sub(r"\[\d+\]|#\d+", "", self.path).split("/")
+
+
+class Trajectories:
+    """Those that gave their step's output, and those whose answer was rejected."""
+
+    def __init__(self, events: Iterable[Event]) -> None:
+        self.accepted: list[Trajectory] = []
+        self._rejected: list[Trajectory] = []
+        self._open: dict[str, dict[str, Trajectory]] = {}
+        for event in events:
+            if event.model_called.purpose in ("step", "speaker"):
+                self._extend(event)
+            elif event.attempt_failed.error.code in _MODELS_FAULT:
+                last = self._open.get(event.step, {}).get("")
+                if last and last.attempt == event.attempt:
+                    self._rejected.append(
+                        Trajectory(last.path, "", last.attempt, last.opening, list(last.messages))
+                    )
+            elif event.HasField("step_ended"):
+                self._close(event)
+
+    def pairs(self) -> Iterator[tuple[Trajectory, Trajectory]]:
+        """Each rejected answer, after one to the same prompt that passed its checks."""
+        passed = {_rival_key(each): each for each in self.accepted if each.verified}
+        seen = set()
+        for worse in self._rejected:
+            better, key = passed.get(_rival_key(worse)), jsonvalue.dumps(worse.messages)
+            if better and better.messages != worse.messages and key not in seen:
+                seen.add(key)
+                yield better, worse
+
+    def _extend(self, event: Event) -> None:
+        call, speakers = event.model_called, self._open.setdefault(event.step, {})
+        prompt = [_message(message) for message in call.prompt]
+        so_far = speakers.get(call.speaker) or Trajectory(
+            event.step, call.speaker, event.attempt, prompt
+        )
+        if so_far.attempt != event.attempt and not call.speaker:
+            # A retry is shown the rejected answer and the reason. Neither is to be learned.
+            so_far.messages = so_far.messages[:-1] if call.continued else list(so_far.opening)
+        else:
+            so_far.messages = so_far.messages + prompt if call.continued else list(prompt)
+        so_far.messages.append(_message(call.reply))
+        so_far.attempt = event.attempt
+        if call.tools_json:
+            offered = jsonvalue.loads(call.tools_json)
+            so_far.tools = [{"type": "function", "function": tool} for tool in offered]
+        speakers[call.speaker] = so_far
+
+    def _close(self, event: Event) -> None:
+        ending = event.step_ended
+        for trajectory in self._open.pop(event.step, {}).values():
+            trajectory.verified = ending.state == STEP_STATE_VERIFIED
+            unchecked = ending.state == STEP_STATE_UNVERIFIED and not ending.error.code
+            if trajectory.verified or unchecked:
+                self.accepted.append(trajectory)
+
+
+def chat_row(trajectory: Trajectory) -> dict[str, Json]:
+    """In the chat format of OpenAI's API, which most trainers read."""
+    return {"messages": trajectory.messages, **_tools(trajectory)}
+
+
+def pair_row(better: Trajectory, worse: Trajectory) -> dict[str, Json]:
+    """The messages that the two share, and what each went on to say."""
+    side_by_side = zip(better.messages[:-1], worse.messages[:-1], strict=False)
+    shared = [one for one, _ in takewhile(lambda both: both[0] == both[1], side_by_side)]
+    return {
+        "prompt": shared,
+        "chosen": better.messages[len(shared) :],
+        "rejected": worse.messages[len(shared) :],
+        **_tools(better),
+    }
+
+
+def _tools(trajectory: Trajectory) -> dict[str, Json]:
+    return {"tools": trajectory.tools} if trajectory.tools else {}
+
+
+def _rival_key(trajectory: Trajectory) -> tuple[str, str]:
+    return re.sub(r"#\d+$", "", trajectory.path), jsonvalue.dumps(trajectory.opening)
+
+
+def _message(message: Message) -> dict[str, Json]:
+    shown: dict[str, Json] = {"role": message.role or "assistant", "content": message.content}
+    if message.images:
+        pictures = ({"type": "image_url", "image_url": {"url": url}} for url in message.images)
+        shown["content"] = [*pictures, {"type": "text", "text": message.content}]
+    if message.reasoning:
+        shown["reasoning_content"] = message.reasoning
+    if message.tool_call_id:
+        shown["tool_call_id"] = message.tool_call_id
+    if message.tool_calls:
+        shown["tool_calls"] = [
+            {
+                "id": call.id,
+                "type": "function",
+                "function": {"name": call.name, "arguments": call.arguments_json},
+            }
+            for call in message.tool_calls
+        ]
+    return shown

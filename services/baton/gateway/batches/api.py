@@ -1,0 +1,185 @@
+"""baton.v1.BatchService, apart from any transport."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from baton.core import limits
+from baton.core.errors import BatonError, Code
+from baton.gateway.assignments import Assignments
+from baton.gateway.batches.lifecycle import Lifecycle
+from baton.gateway.batches.release import Releaser
+from baton.gateway.callers import Caller
+from baton.gateway.tasks import in_time
+from baton.records import batch_queries, batch_uploads
+from baton.records.batch_tally import Tally, changing, find_tally
+from baton.records.database import Database
+from baton.records.task_queries import page_size
+from baton.runtime.mesh import Mesh
+from baton.tools.catalogue import ToolCatalogue
+from baton.v1 import batch_service_pb2 as api
+
+_POLL_S = 0.1
+
+
+def _at_rest(batch: api.Batch) -> bool:
+    """Whether no more results will come unless somebody acts."""
+    if batch.state == api.BATCH_STATE_CANCELLED:
+        return not (batch.rows.queued or batch.rows.running or batch.rows.waiting)
+    return batch.state != api.BATCH_STATE_RUNNING
+
+
+class BatchApi:
+    """Each method is the RPC of that name."""
+
+    def __init__(
+        self, mesh: Mesh, database: Database, assignments: Assignments, releaser: Releaser
+    ) -> None:
+        self._releaser = releaser
+        self._database = database
+        self._tools = ToolCatalogue(mesh)
+        self._assignments = assignments
+        self._lifecycle = Lifecycle(mesh, database)
+
+    async def create_batch(
+        self, caller: Caller, request: api.CreateBatchRequest
+    ) -> api.CreateBatchResponse:
+        async with in_time():
+            assignment = await self._assignments.of(caller.tenant, request.work)
+            tools = (await self._tools.specs()).values()
+        harmless = not any(tool.side_effects and tool.name != "memory.add" for tool in tools)
+        tally = await self._lifecycle.open(
+            caller.tenant, request.name, assignment, fresh=request.fresh, harmless=harmless
+        )
+        return api.CreateBatchResponse(batch=tally.batch, upload_id=tally.upload_id)
+
+    async def add_rows(self, caller: Caller, request: api.AddRowsRequest) -> api.AddRowsResponse:
+        start, end = request.start, request.start + len(request.rows)
+        if len(request.rows) > limits.MAX_PAGE_SIZE:
+            message = f"send at most {limits.MAX_PAGE_SIZE:,} rows at a time (MAX_PAGE_SIZE)"
+            raise BatonError(Code.LIMIT_EXCEEDED, message)
+        if end > limits.MAX_BATCH_ROWS:
+            message = f"a batch has at most {limits.MAX_BATCH_ROWS:,} rows (MAX_BATCH_ROWS)"
+            raise BatonError(Code.LIMIT_EXCEEDED, message)
+        rows = [batch_uploads.columns_of(row) for row in request.rows]
+        async with changing(self._database, caller.tenant, request.batch_id) as (connection, tally):
+            tally.check_upload(request.upload_id)
+            if tally.batch.state == api.BATCH_STATE_CANCELLED:
+                raise BatonError(Code.CONFLICT, f"batch {request.batch_id} has been cancelled")
+            if end > tally.confirmed or not tally.batch.sealed:  # Or else this is a repeat.
+                if tally.batch.sealed or start > tally.confirmed:
+                    then = "no more" if tally.batch.sealed else "the next must follow them"
+                    message = f"the batch has been sent {tally.confirmed:,} rows, and {then}"
+                    raise BatonError(Code.CONFLICT, message)
+                await batch_uploads.store_rows(connection, tally, start, rows)
+                if request.last:
+                    await batch_uploads.cut_at(connection, tally, end)
+                    tally.batch.sealed = True
+        self._releaser.wake()
+        return api.AddRowsResponse(batch=tally.batch)
+
+    async def stream_rows(
+        self, caller: Caller, requests: AsyncIterator[api.StreamRowsRequest]
+    ) -> api.StreamRowsResponse:
+        batch = None
+        async for request in requests:
+            batch = (await self.add_rows(caller, request.part)).batch
+        return api.StreamRowsResponse(batch=batch)
+
+    async def get_batch(self, caller: Caller, request: api.GetBatchRequest) -> api.GetBatchResponse:
+        return api.GetBatchResponse(batch=(await self._tally(caller, request.batch_id)).batch)
+
+    async def watch_batch(
+        self, caller: Caller, request: api.WatchBatchRequest
+    ) -> AsyncIterator[api.WatchBatchResponse]:
+        shown = None
+        while True:
+            batch = (await self._tally(caller, request.batch_id)).batch
+            if batch != shown:
+                yield api.WatchBatchResponse(batch=(shown := batch))
+            if _at_rest(batch):
+                return
+            await asyncio.sleep(2 * _POLL_S)
+
+    async def list_batches(
+        self, caller: Caller, request: api.ListBatchesRequest
+    ) -> api.ListBatchesResponse:
+        async with self._database.connect() as connection:
+            return await batch_queries.list_batches(connection, caller.tenant, request)
+
+    async def list_results(
+        self, caller: Caller, request: api.ListResultsRequest
+    ) -> api.ListResultsResponse:
+        token = request.page_token or "0"
+        if not (token.isascii() and token.isdigit() and len(token) < 19):
+            raise batch_queries.bad_token()
+        async with self._database.connect() as connection:
+            tally = await find_tally(connection, caller.tenant, request.batch_id)
+            positions = range(int(token), tally.batch.rows.total)[: page_size(request.page_size)]
+            results, stop = await batch_queries.read_results(
+                connection, tally, positions, gaps=True
+            )
+        return api.ListResultsResponse(
+            results=[r for r in results if not request.states or r.task.state in request.states],
+            next_page_token=str(stop) if positions and stop < tally.batch.rows.total else "",
+        )
+
+    async def stream_results(
+        self, caller: Caller, request: api.StreamResultsRequest
+    ) -> AsyncIterator[api.StreamResultsResponse]:
+        start, seen = request.start, None
+        while True:
+            results: list[api.RowResult] = []
+            async with self._database.connect() as connection:
+                tally = await find_tally(connection, caller.tenant, request.batch_id)
+                tally.check_upload(request.upload_id or tally.upload_id)
+                if tally != seen:
+                    positions = range(start, tally.confirmed)[: limits.MAX_PAGE_SIZE]
+                    results, start = await batch_queries.read_results(
+                        connection, tally, positions, gaps=False
+                    )
+            seen = None if results else tally
+            if results:
+                yield api.StreamResultsResponse(results=results)
+            elif _at_rest(tally.batch):
+                return
+            else:
+                await asyncio.sleep(_POLL_S)
+
+    async def pause_batch(
+        self, caller: Caller, request: api.PauseBatchRequest
+    ) -> api.PauseBatchResponse:
+        async with changing(self._database, caller.tenant, request.batch_id) as (_, tally):
+            tally.pause(f"{caller.name or 'somebody'} paused it")
+        return api.PauseBatchResponse(batch=tally.batch)
+
+    async def resume_batch(
+        self, caller: Caller, request: api.ResumeBatchRequest
+    ) -> api.ResumeBatchResponse:
+        async with changing(self._database, caller.tenant, request.batch_id) as (_, tally):
+            if tally.batch.state == api.BATCH_STATE_PAUSED:
+                tally.run()
+        self._releaser.wake()
+        return api.ResumeBatchResponse(batch=tally.batch)
+
+    async def cancel_batch(
+        self, caller: Caller, request: api.CancelBatchRequest
+    ) -> api.CancelBatchResponse:
+        batch = await self._lifecycle.cancel(caller.tenant, request.batch_id)
+        return api.CancelBatchResponse(batch=batch)
+
+    async def retry_batch(
+        self, caller: Caller, request: api.RetryBatchRequest
+    ) -> api.RetryBatchResponse:
+        assignment = None
+        if request.HasField("work"):
+            async with in_time():
+                assignment = await self._assignments.of(caller.tenant, request.work)
+        batch = await self._lifecycle.retry(
+            caller.tenant, request.batch_id, assignment, request.model
+        )
+        self._releaser.wake()
+        return api.RetryBatchResponse(batch=batch)
+
+    async def _tally(self, caller: Caller, batch_id: str) -> Tally:
+        async with self._database.connect() as connection:
+            return await find_tally(connection, caller.tenant, batch_id)

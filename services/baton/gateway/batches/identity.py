@@ -1,0 +1,32 @@
+"""What makes two batches the same one: results may be reused only if all of it is equal."""
+
+from collections.abc import Mapping
+
+from baton.config.models import DEFAULT_MODEL, ModelSettings
+from baton.core import ids, jsonvalue
+from baton.core.submission import Assignment
+from baton.mesh.v1.baton_pb2 import Header
+
+_DECIDES_ANSWERS = {"backend", "model", "path", "tokenizer", "params", "planning"}
+"""Not the address, the limits or the prices: a model may move, and stay the same model."""
+
+
+def plan_bytes(assignment: Assignment) -> bytes:
+    return assignment.plan.data or assignment.blobs[assignment.plan.digest]
+
+
+def fingerprint_of(assignment: Assignment, models: Mapping[str, ModelSettings]) -> str:
+    """A hash of the plan, its options, and the models that it may ask."""
+    plan, header = plan_bytes(assignment), Header()
+    header.CopyFrom(assignment.header)
+    header.ClearField("title")
+    asked = [
+        f"{name}={model.model_dump_json(include=_DECIDES_ANSWERS, exclude_defaults=True)}".encode()
+        for name, model in sorted(models.items())
+        if name == DEFAULT_MODEL or jsonvalue.dumps(name).encode() in plan
+    ]
+    return ids.digest(plan, header.SerializeToString(deterministic=True), *asked).hex()
+
+
+def batch_id_of(name: str, fingerprint: str) -> str:
+    return "b" + ids.digest(name.encode(), fingerprint.encode(), size=8).hex()

@@ -1,0 +1,179 @@
+"""Releasing batches' rows as tasks, a window at a time.
+
+Every gateway does this. One takes a short lease on a batch while it marks the next rows as
+running, submits them, and gives the lease back. A lease that expires shows that its holder died
+in between, so the next gateway submits all the running rows again, which creates only the missing.
+"""
+
+import asyncio
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import sqlalchemy as sa
+import structlog
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from baton.core import ids, jsonvalue, limits, protocol
+from baton.core.errors import BatonError
+from baton.core.submission import Assignment
+from baton.gateway.batches.window import is_failing, room_in
+from baton.records.batch_outcomes import note_waiting
+from baton.records.batch_queries import read_assignment, within_page
+from baton.records.batch_tables import RowState, batch_rows, batches
+from baton.records.batch_tally import STANDING, Tally, changing
+from baton.records.database import Database
+from baton.runtime.intake import Watermark
+from baton.runtime.mesh import Mesh
+from baton.v1.batch_service_pb2 import BATCH_STATE_CANCELLED, BATCH_STATE_RUNNING
+
+log = structlog.get_logger()
+
+_BUSY_POLL_S = 0.1
+_IDLE_POLL_S = 1.0
+_ROWS_AT_ONCE = 512
+_OUTLINE = sa.select(*batch_rows.c["task_id", "size_bytes"])
+_WHOLE = sa.select(*batch_rows.c["task_id", "position", "stranded", "input_json", "images_json"])
+
+
+class Releaser:
+    """Keeps every running batch's window full."""
+
+    def __init__(self, mesh: Mesh, database: Database) -> None:
+        self._mesh = mesh
+        self._database = database
+        self._watermark = Watermark(mesh)
+        self._woken = asyncio.Event()
+
+    def wake(self) -> None:
+        """Look now, because this process has just changed a batch."""
+        self._woken.set()
+
+    async def run(self) -> None:
+        while True:
+            self._woken.clear()
+            try:
+                pause_s = await self._round()
+            except BatonError as error:
+                log.debug("no rows can be released", cause=error.message)
+                pause_s = _IDLE_POLL_S
+            except Exception:  # The edge of a loop, which must not take the API down with it.
+                log.exception("releasing rows failed")
+                pause_s = _IDLE_POLL_S
+            with suppress(TimeoutError):
+                async with asyncio.timeout(pause_s):
+                    await self._woken.wait()
+
+    async def _round(self) -> float:
+        """Give each batch a turn. Returns how long to pause before the next round."""
+        slots = self._mesh.settings.workers.slots * self._mesh.peers("executor")
+        if not slots:
+            return _IDLE_POLL_S
+        live = (batches.c.state == BATCH_STATE_RUNNING) | (batches.c.leased_until_s > 0)
+        async with self._database.connect() as connection:
+            tallies = list(map(Tally.of, await connection.execute(STANDING.where(live))))
+        share = slots // max(sum(bool(tally.batch.rows.queued) for tally in tallies), 1)
+        released, now = 0, time.time()
+        for tally in tallies:
+            if tally.leased_until_s is None:
+                due = is_failing(tally) or room_in(tally, share, now) > 0
+            else:
+                due = tally.leased_until_s < now
+            if due:
+                released = max(released, await self._release(tally, share))
+        if released == _ROWS_AT_ONCE:
+            return 0
+        return _BUSY_POLL_S if tallies else _IDLE_POLL_S
+
+    async def _release(self, seen: Tally, slots: int) -> int:
+        await self._watermark.admit(0)
+        name = seen.tenant, seen.batch.batch_id
+        async with changing(self._database, *name) as (connection, tally):
+            outline = await _claim(connection, tally, slots)
+            if not outline:
+                return 0
+            assignment = await read_assignment(connection, tally)
+        lease, runs = tally.leased_until_s, {}
+        task_ids = [row.task_id for row in outline]
+        while outline:
+            page = [row.task_id for row in within_page(outline[:_ROWS_AT_ONCE])]
+            outline = outline[len(page) :]
+            runs |= await self._start_page(tally, assignment, page)
+        async with changing(self._database, *name) as (connection, tally):
+            if runs:
+                revived = batch_rows.update().where(tally.owns, batch_rows.c.task_id.in_(runs))
+                await connection.execute(revived.values(stranded=False))
+                await note_waiting(connection, tally, runs)
+            if tally.leased_until_s == lease:
+                tally.leased_until_s = None
+        if tally.batch.state == BATCH_STATE_CANCELLED:  # Perhaps before these tasks existed.
+            await cancel_tasks(self._mesh, tally.tenant, task_ids)
+        return len(task_ids)
+
+    async def _start_page(
+        self, tally: Tally, assignment: Assignment, task_ids: Sequence[str]
+    ) -> dict[str, str]:
+        """Returns the runs of the stranded tasks among them, by task id."""
+        async with self._database.connect() as connection:
+            query = _WHOLE.where(tally.owns, batch_rows.c.task_id.in_(task_ids))
+            rows = sorted(await connection.execute(query), key=lambda row: row.position or 0)
+        runs = await asyncio.gather(*(self._start(tally, assignment, row) for row in rows))
+        return {row.task_id: run for row, run in zip(rows, runs, strict=True) if row.stranded}
+
+    async def _start(self, tally: Tally, assignment: Assignment, row: sa.Row[Any]) -> str:
+        images = jsonvalue.loads(row.images_json) if row.images_json else {}
+        header, blobs = assignment.task(
+            tally.tenant, row.task_id, row.input_json, images, at=time.time(), entropy=os.urandom(9)
+        )
+        header.batch_id, header.row = tally.batch.batch_id, row.position or 0
+        ledgers = self._mesh.ledgers
+        if row.stranded and (record := await ledgers.read(header.key)):
+            await ledgers.queues.send_again(protocol.pending_batons(record))
+            return record.state.header.run
+        await ledgers.run(protocol.submit(header, assignment.plan, blobs))
+        return header.run
+
+
+async def _claim(connection: AsyncConnection, tally: Tally, slots: int) -> Sequence[sa.Row[Any]]:
+    """The rows to submit. If there are any, the lease has been taken."""
+    now, state, position = time.time(), batch_rows.c.state, batch_rows.c.position
+    rows: Sequence[sa.Row[Any]]
+    if tally.leased_until_s is not None:
+        if tally.leased_until_s > now:
+            return []
+        rows = (
+            await connection.execute(_OUTLINE.where(tally.owns, state == RowState.RUNNING))
+        ).all()
+    elif is_failing(tally):
+        tally.pause(_why_failing(tally))
+        return []
+    else:
+        query = _OUTLINE.where(
+            tally.owns, state == RowState.QUEUED, position.between(0, tally.confirmed - 1)
+        )
+        count = min(max(room_in(tally, slots, now), 0), _ROWS_AT_ONCE)
+        found = await connection.execute(query.order_by(position).limit(count))
+        rows = list(within_page(found.all()))
+        chosen = batch_rows.c.task_id.in_([row.task_id for row in rows])
+        await connection.execute(
+            batch_rows.update().where(tally.owns, chosen).values(state=RowState.RUNNING)
+        )
+        tally.move(RowState.QUEUED, RowState.RUNNING, len(rows))
+    tally.leased_until_s = now + limits.BATCH_LEASE_S if rows else None
+    return rows
+
+
+def _why_failing(tally: Tally) -> str:
+    failures = [cause for cause in tally.batch.causes if cause.code]
+    if not failures:
+        return "nearly every row fails"
+    worst = max(failures, key=lambda cause: cause.rows)
+    return f"nearly every row fails, most with {worst.code}: {worst.example}"
+
+
+async def cancel_tasks(mesh: Mesh, tenant: str, task_ids: Sequence[str]) -> None:
+    for start in range(0, len(task_ids), _ROWS_AT_ONCE):
+        keys = (ids.task_key(tenant, each) for each in task_ids[start : start + _ROWS_AT_ONCE])
+        await asyncio.gather(*(mesh.ledgers.run(protocol.cancel(k, time.time())) for k in keys))

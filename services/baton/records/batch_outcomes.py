@@ -1,0 +1,91 @@
+"""Bringing what has become of tasks to the batches whose rows they are.
+
+A row is counted only when its own state changes, so hearing the same news twice counts once.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from baton.core import limits
+from baton.records.batch_tables import NO_OUTCOME, RowState, batch_rows
+from baton.records.batch_tally import STANDING, Tally, named
+from baton.records.task_tables import questions
+
+Row: TypeAlias = Mapping[str, Any]
+
+_UPDATE = batch_rows.update().where(
+    batch_rows.c.batch == sa.bindparam("of"), batch_rows.c.task_id == sa.bindparam("task")
+)
+_END = _UPDATE.values(size_bytes=batch_rows.c.size_bytes + sa.bindparam("more_bytes"))
+
+
+async def record_outcomes(
+    connection: AsyncConnection, ended: Iterable[Row], asked_or_answered: Iterable[Row]
+) -> None:
+    """Takes rows of `tasks` and of `questions`, the latter once they have been written."""
+    ends: dict[tuple[str, str], dict[str, Row]] = defaultdict(dict)
+    runs: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+    for task in ended:
+        ends[task["tenant"], task["batch_id"]][task["task_id"]] = task
+    for question in asked_or_answered:
+        runs[question["tenant"], question["batch_id"]][question["task_id"]] = question["run"]
+    for name in sorted(name for name in {*ends, *runs} if name[1]):
+        found = await connection.execute(STANDING.where(named(*name)).with_for_update())
+        for tally in map(Tally.of, found):
+            await _end_rows(connection, tally, ends[name])
+            await note_waiting(connection, tally, runs[name])
+            await tally.save(connection)
+
+
+async def note_waiting(connection: AsyncConnection, tally: Tally, runs: Mapping[str, str]) -> None:
+    """Tell rows that wait for a person from those at work. Takes their runs by task id."""
+    if not runs:
+        return
+    unanswered = questions.c.run.in_(runs.values()) & questions.c.question.is_not(None)
+    waiting = set(await connection.scalars(sa.select(questions.c.run).where(unanswered)))
+    changes = []
+    for task_id, old, counted in await _states(connection, tally, runs):
+        new = RowState.WAITING if runs[task_id] in waiting else RowState.RUNNING
+        if old in (RowState.WAITING, RowState.RUNNING) and old != new:
+            changes.append({"of": tally.id, "task": task_id, "state": new})
+            tally.move(old, new, int(counted))
+    if changes:
+        await connection.execute(_UPDATE, changes)
+
+
+async def _end_rows(connection: AsyncConnection, tally: Tally, tasks: Mapping[str, Row]) -> None:
+    changes = []
+    for task_id, old, counted in await _states(connection, tally, tasks):
+        if old.ended:
+            continue
+        task = tasks[task_id]
+        change = {name: task[name] for name in ("state", *NO_OUTCOME)}
+        change |= {"of": tally.id, "task": task_id, "more_bytes": len(task["output_json"])}
+        changes.append(change)
+        if counted:
+            tally.move(old, None)
+            tally.add(task)
+            tally.strikes = _strikes_after(tally.strikes, RowState(task["state"]))
+    if changes:
+        await connection.execute(_END, changes)
+
+
+def _strikes_after(strikes: int, end: RowState) -> int:
+    if end is RowState.FAILED:
+        return min(strikes + 1, 2 * limits.BATCH_STRIKES)
+    if end is RowState.CANCELLED:
+        return strikes
+    return max(strikes - limits.BATCH_STRIKES_FORGIVEN, 0)
+
+
+async def _states(
+    connection: AsyncConnection, tally: Tally, task_ids: Mapping[str, object]
+) -> list[tuple[str, RowState, bool]]:
+    """Each row's task id and state, and whether it counts."""
+    query = sa.select(*batch_rows.c["task_id", "state", "position"])
+    found = await connection.execute(query.where(tally.owns, batch_rows.c.task_id.in_(task_ids)))
+    return [(task_id, RowState(state), position is not None) for task_id, state, position in found]

@@ -1,0 +1,91 @@
+"""The tables of batches and their rows. Times are seconds since the epoch."""
+
+from enum import IntEnum
+
+import sqlalchemy as sa
+
+from baton.records.database import metadata
+
+_ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+
+class RowState(IntEnum):
+    """How a row stands. Ends are numbered as in baton.v1.TaskState, and named as in RowCounts."""
+
+    QUEUED = -1
+    WAITING = 0
+    RUNNING = 1
+    SUCCEEDED = 2
+    FILTERED = 3
+    FAILED = 4
+    CANCELLED = 5
+
+    @property
+    def ended(self) -> bool:
+        return self > RowState.RUNNING
+
+
+batches = sa.Table(
+    "batches",
+    metadata,
+    sa.Column("id", _ID, primary_key=True),
+    sa.Column("tenant", sa.Text, nullable=False),
+    sa.Column("batch_id", sa.Text, nullable=False),
+    sa.Column("created_at_s", sa.Double, nullable=False),
+    sa.Column("state", sa.Integer, nullable=False, index=True),
+    sa.Column("summary", sa.LargeBinary, nullable=False),
+    sa.Column("upload_id", sa.Text, nullable=False),
+    sa.Column("confirmed", sa.BigInteger, nullable=False),
+    sa.Column("strikes", sa.Integer, nullable=False),
+    sa.Column("leased_until_s", sa.Double, index=True),
+    sa.Column("fingerprint", sa.Text, nullable=False),
+    sa.Column("header", sa.LargeBinary, nullable=False),
+    sa.Column("plan", sa.LargeBinary, nullable=False),
+    sa.UniqueConstraint("tenant", "batch_id"),
+    sa.Index(None, "tenant", "created_at_s"),
+    sqlite_autoincrement=True,
+)
+"""`summary` is a baton.v1.Batch, counts included.
+
+`confirmed` is how many rows the current upload has sent: later ones may be out of date.
+`leased_until_s` is set while some rows that count as running may not have been submitted yet.
+"""
+
+batch_rows = sa.Table(
+    "batch_rows",
+    metadata,
+    sa.Column("batch", _ID, primary_key=True),
+    sa.Column("task_id", sa.Text, primary_key=True),
+    sa.Column("position", sa.BigInteger),
+    sa.Column("digest", sa.LargeBinary, nullable=False),
+    sa.Column("state", sa.Integer, nullable=False),
+    sa.Column("malformed", sa.Boolean, nullable=False),
+    sa.Column("stranded", sa.Boolean, nullable=False),
+    sa.Column("size_bytes", sa.BigInteger, nullable=False),
+    sa.Column("verified", sa.Boolean, nullable=False),
+    sa.Column("error_code", sa.Text, nullable=False),
+    sa.Column("error_step", sa.Text, nullable=False),
+    sa.Column("filtered_by", sa.Text, nullable=False),
+    sa.Column("model_calls", sa.BigInteger, nullable=False),
+    sa.Column("input_tokens", sa.BigInteger, nullable=False),
+    sa.Column("output_tokens", sa.BigInteger, nullable=False),
+    sa.Column("cost", sa.Double, nullable=False),
+    sa.Column("error_message", sa.Text, nullable=False),
+    sa.Column("input_json", sa.Text, nullable=False),
+    sa.Column("images_json", sa.Text, nullable=False),
+    sa.Column("output_json", sa.Text, nullable=False),
+    sa.Index(None, "batch", "position", "digest"),
+    sa.Index(None, "batch", "state", "position"),
+)
+"""A row with no `position` is a spare: gone from the input, uncounted, and kept in case it returns.
+
+A `stranded` row has a task whose batons were taken off the queues.
+"""
+
+NO_OUTCOME = {
+    "verified": False,
+    **dict.fromkeys(("error_code", "error_step", "error_message", "filtered_by"), ""),
+    **dict.fromkeys(("model_calls", "input_tokens", "output_tokens", "cost"), 0),
+    "output_json": "",
+}
+"""The columns that a row's end fills in, as they are until then. `tasks` has them too."""

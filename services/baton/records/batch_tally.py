@@ -1,0 +1,148 @@
+"""A batch's counts, and the one way to change them.
+
+Whoever changes a batch's rows first locks the batch, and adjusts its counts in the same
+transaction. So the counts are exact, reading them costs one row, and writers cannot deadlock.
+"""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from baton.core import limits
+from baton.core.errors import BatonError, Code
+from baton.records.batch_tables import RowState, batch_rows, batches
+from baton.records.database import Database
+from baton.v1.batch_service_pb2 import (
+    BATCH_STATE_FINISHED,
+    BATCH_STATE_PAUSED,
+    BATCH_STATE_RUNNING,
+    Batch,
+    Cause,
+)
+
+_MUTABLE = ("upload_id", "confirmed", "strikes", "leased_until_s")
+STANDING = sa.select(*batches.c["id", "tenant", "summary", *_MUTABLE])
+_GROUP = ("state", "error_code", "error_step", "filtered_by")
+_USAGE = ("model_calls", "input_tokens", "output_tokens", "cost")
+_EXAMPLE_CHARS = 500
+
+
+@dataclass
+class Tally:
+    """How a batch stands. The fields are those of its table."""
+
+    id: int
+    tenant: str
+    batch: Batch
+    upload_id: str
+    confirmed: int
+    strikes: int
+    leased_until_s: float | None
+
+    @classmethod
+    def of(cls, row: sa.Row[Any]) -> Self:
+        return cls(row.id, row.tenant, Batch.FromString(row.summary), *row[3:])
+
+    @property
+    def owns(self) -> sa.ColumnElement[bool]:
+        """Picks the batch's rows, spares included."""
+        return batch_rows.c.batch == self.id
+
+    def check_upload(self, upload_id: str) -> None:
+        if upload_id != self.upload_id:
+            message = f"batch {self.batch.batch_id} has been opened again, by another command"
+            raise BatonError(Code.CONFLICT, message)
+
+    def move(self, old: RowState | None, new: RowState | None, rows: int = 1) -> None:
+        """Count rows as having changed state. None is outside the batch."""
+        counts = self.batch.rows
+        for state, change in ((old, -rows), (new, rows)):
+            if state is not None:
+                setattr(counts, state.name.lower(), getattr(counts, state.name.lower()) + change)
+        counts.total += rows * ((old is None) - (new is None))
+
+    def add(self, outcome: Mapping[Any, Any], rows: int = 1) -> None:
+        """Count rows that are alike. `outcome` has the table's columns, and their summed usage."""
+        state, usage = RowState(outcome["state"]), self.batch.usage
+        self.move(None, state, rows)
+        usage.model_calls += int(outcome["model_calls"])
+        usage.input_tokens += int(outcome["input_tokens"])
+        usage.output_tokens += int(outcome["output_tokens"])
+        usage.cost += outcome["cost"]
+        if state not in (RowState.FAILED, RowState.FILTERED):
+            return
+        code, step = outcome["error_code"], outcome["error_step"] or outcome["filtered_by"]
+        for cause in self.batch.causes:
+            if (cause.code, cause.step) == (code, step):
+                cause.rows += rows
+                return
+        if len(self.batch.causes) < limits.MAX_BATCH_CAUSES:
+            example = outcome["error_message"][:_EXAMPLE_CHARS]
+            self.batch.causes.append(Cause(code=code, step=step, example=example, rows=rows))
+
+    async def add_stored(self, connection: AsyncConnection, which: sa.ColumnElement[bool]) -> None:
+        """Count rows that are in the table."""
+        query = sa.select(
+            *batch_rows.c[_GROUP],
+            *(sa.func.sum(batch_rows.c[name]).label(name) for name in _USAGE),
+            sa.func.min(batch_rows.c.error_message).label("error_message"),
+            sa.func.count().label("rows"),
+        )
+        groups = await connection.execute(query.where(self.owns, which).group_by(*_GROUP))
+        for group in groups.mappings():
+            self.add(group, group["rows"])
+
+    async def recount(self, connection: AsyncConnection) -> None:
+        """Count from nothing. This reads every row, so it is for changes to many at once."""
+        for field in ("rows", "usage", "causes"):
+            self.batch.ClearField(field)
+        await self.add_stored(connection, batch_rows.c.position >= 0)
+
+    def run(self) -> None:
+        """Let the batch go on, with a clean slate."""
+        self.batch.state, self.batch.pause_reason, self.strikes = BATCH_STATE_RUNNING, "", 0
+
+    def pause(self, reason: str) -> None:
+        if self.batch.state == BATCH_STATE_RUNNING:
+            self.batch.state, self.batch.pause_reason = BATCH_STATE_PAUSED, reason
+
+    async def save(self, connection: AsyncConnection) -> None:
+        batch, rows = self.batch, self.batch.rows
+        unended = rows.queued + rows.running + rows.waiting
+        is_open = batch.state in (BATCH_STATE_RUNNING, BATCH_STATE_PAUSED)
+        if is_open and batch.sealed and not unended:
+            batch.state, batch.pause_reason = BATCH_STATE_FINISHED, ""
+        values = {name: getattr(self, name) for name in _MUTABLE}
+        values |= {"state": batch.state, "summary": batch.SerializeToString()}
+        await connection.execute(batches.update().where(batches.c.id == self.id), values)
+
+
+def named(tenant: str, batch_id: str) -> sa.ColumnElement[bool]:
+    return (batches.c.tenant == tenant) & (batches.c.batch_id == batch_id)
+
+
+async def find_tally(
+    connection: AsyncConnection, tenant: str, batch_id: str, *, lock: bool = False
+) -> Tally:
+    query = STANDING.where(named(tenant, batch_id))
+    row = None
+    if batch_id.isprintable():
+        row = (await connection.execute(query.with_for_update() if lock else query)).first()
+    if row is None:
+        raise BatonError(Code.NOT_FOUND, f"there is no batch {batch_id!r}")
+    return Tally.of(row)
+
+
+@asynccontextmanager
+async def changing(
+    database: Database, tenant: str, batch_id: str
+) -> AsyncIterator[tuple[AsyncConnection, Tally]]:
+    """A transaction that has the batch to itself, and saves its tally at the end."""
+    async with database.begin() as connection:
+        tally = await find_tally(connection, tenant, batch_id, lock=True)
+        yield connection, tally
+        await tally.save(connection)

@@ -1,0 +1,146 @@
+"""Storing a batch's rows, and storing them again.
+
+A row is known by its content, so a result is kept if its row is sent again at any position, and
+never otherwise. At the first row that differs, it and all later ones become spares. Each row
+that follows takes a spare with the same content, or else is new.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from baton.core import ids, jsonvalue, limits, values
+from baton.core.errors import BatonError, Code
+from baton.core.submission import parse_json
+from baton.records.batch_tables import NO_OUTCOME, RowState, batch_rows, batches
+from baton.records.batch_tally import Tally
+from baton.v1.batch_service_pb2 import Row
+
+_position = batch_rows.c.position
+_SPARE = batch_rows.alias("spare")
+_TAKE_SPARE = (
+    batch_rows.update()
+    .where(
+        batch_rows.c.batch == sa.bindparam("of"),
+        batch_rows.c.task_id
+        == sa.select(_SPARE.c.task_id)
+        .where(
+            _SPARE.c.batch == sa.bindparam("of"),
+            _SPARE.c.position.is_(None),
+            _SPARE.c.digest == sa.bindparam("content"),
+        )
+        .limit(1)
+        .scalar_subquery(),
+    )
+    .values(position=sa.bindparam("at"))
+)
+_PROBLEM_CHARS = 2_000
+
+
+def columns_of(row: Row) -> dict[str, Any]:
+    """A new row's columns, but for those that place it. One that cannot run has already failed."""
+    problem, images_json = row.problem, ""
+    try:
+        data = parse_json(row.input_json or "{}", "input_json")
+        encoded = values.encode(data, "the input", Code.INVALID_INPUT)
+    except BatonError as error:
+        problem, encoded = error.message, jsonvalue.dumps(row.input_json[: limits.KIB]).encode()
+    if row.images:
+        try:
+            images_json = values.encode(dict(sorted(row.images.items())), "the images").decode()
+        except BatonError as error:
+            problem = error.message
+    columns = NO_OUTCOME | {
+        "digest": ids.digest(encoded, images_json.encode(), problem.encode()),
+        "state": RowState.FAILED if problem else RowState.QUEUED,
+        "malformed": bool(problem),
+        "stranded": False,
+        "size_bytes": len(encoded) + len(images_json),
+        "input_json": encoded.decode(),
+        "images_json": images_json,
+    }
+    if problem:
+        message = problem[:_PROBLEM_CHARS].replace("\0", " ")
+        columns |= {"error_code": Code.INVALID_INPUT.value, "error_message": message}
+    return columns
+
+
+async def store_rows(
+    connection: AsyncConnection, tally: Tally, start: int, rows: Sequence[Mapping[str, Any]]
+) -> None:
+    """Make these the batch's rows from that position on. Takes what `columns_of` gives."""
+    end = start + len(rows)
+    stored = sa.select(_position, batch_rows.c.digest).where(tally.owns, _within(start, end))
+    digests = {position: digest for position, digest in await connection.execute(stored)}  # noqa: C416
+    changed = (at for at, row in enumerate(rows, start) if digests.get(at) != row["digest"])
+    first = next(changed, end)
+    if first < end:
+        await cut_at(connection, tally, first)
+        await _append(connection, tally, dict(enumerate(rows[first - start :], first)))
+    tally.confirmed = max(tally.confirmed, end)
+
+
+async def cut_at(connection: AsyncConnection, tally: Tally, position: int) -> None:
+    """Make spares of the rows from that position on."""
+    if position < tally.batch.rows.total:
+        await connection.execute(
+            batch_rows.update().where(tally.owns, _position >= position).values(position=None)
+        )
+        tally.confirmed = min(tally.confirmed, position)
+        await tally.recount(connection)
+
+
+async def requeue(connection: AsyncConnection, tally: Tally, which: sa.ColumnElement[bool]) -> None:
+    """Give rows that have ended a new task each."""
+    task_id = sa.literal(_task_prefix(tally)) + sa.cast(_position, sa.Text)
+    changed = await connection.execute(
+        batch_rows.update()
+        .where(tally.owns, _position >= 0, ~batch_rows.c.malformed, which)
+        .values(task_id=task_id, state=RowState.QUEUED, stranded=False, **NO_OUTCOME)
+    )
+    if changed.rowcount:
+        await tally.recount(connection)
+
+
+async def copy_rows(connection: AsyncConnection, source: Tally, copy: Tally) -> None:
+    """Fill an empty batch with another's rows, results included."""
+    columns = [column for column in batch_rows.c if column.name != "batch"]
+    rows = sa.select(sa.literal(copy.id, batches.c.id.type), *columns)
+    rows = rows.where(source.owns, _position >= 0)
+    await connection.execute(batch_rows.insert().from_select(["batch", *columns], rows))
+    copy.batch.sealed, copy.confirmed = True, source.confirmed
+    await copy.recount(connection)
+
+
+async def _append(
+    connection: AsyncConnection, tally: Tally, rows: dict[int, Mapping[str, Any]]
+) -> None:
+    spare = sa.select(batch_rows.c.digest).where(tally.owns, _position.is_(None)).limit(1)
+    if await connection.scalar(spare):
+        wanted = [{"of": tally.id, "at": at, "content": row["digest"]} for at, row in rows.items()]
+        await connection.execute(_TAKE_SPARE, wanted)
+        here = _within(min(rows), max(rows) + 1)
+        await tally.add_stored(connection, here)
+        for position in await connection.scalars(sa.select(_position).where(tally.owns, here)):
+            del rows[position]
+    prefix = _task_prefix(tally)
+    new = [
+        {**row, "batch": tally.id, "task_id": f"{prefix}{at}", "position": at}
+        for at, row in rows.items()
+    ]
+    if new:
+        await connection.execute(batch_rows.insert(), new)
+    for row in new:
+        tally.add(row)
+
+
+def _task_prefix(tally: Tally) -> str:
+    """Random, so that a row never takes the id of a task that was once at its position."""
+    return f"{tally.batch.batch_id}-{os.urandom(4).hex()}-"
+
+
+def _within(start: int, end: int) -> sa.ColumnElement[bool]:
+    return _position.between(start, end - 1)

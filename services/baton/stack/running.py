@@ -1,0 +1,87 @@
+"""`baton.run`: work over rows in one call, from ordinary code or a notebook."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, suppress
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar, Unpack
+
+import structlog
+
+from baton.client.asynchronous import AsyncClient
+from baton.client.batches import Result
+from baton.client.rows import Rows, Source
+from baton.client.work import WorkOptions, prepare
+from baton.config.load import load_settings
+from baton.core.errors import BatonError, Code
+from baton.stack.private import private_stack
+from baton.v1.batch_service_pb2 import BATCH_STATE_PAUSED
+
+T = TypeVar("T")
+
+
+def run(
+    goal: str | None = None,
+    *,
+    rows: Rows,
+    limit: int | None = None,
+    fresh: bool = False,
+    server: str | None = None,
+    config: str | PathLike[str] | None = None,
+    **work: Unpack[WorkOptions],
+) -> list[Result]:
+    """Run a goal or a `workflow` for each row, and return the result rows in input order.
+
+    `rows` is a file's path or any iterable of inputs. Without a `server`, a private stack runs
+    for the length of the call. Calling again carries on, and keeps the results of unchanged rows
+    unless `fresh`. Rows that fail are returned as such; a batch that pauses raises BatonError.
+    """
+    prepared = prepare(goal, **work)
+    if not structlog.is_configured():  # Its default would print every line to standard output.
+        structlog.configure(
+            processors=[
+                structlog.processors.format_exc_info,
+                structlog.processors.LogfmtRenderer(),
+            ],
+            logger_factory=lambda *_: logging.getLogger("baton"),
+        )
+    source = Source(prepared, rows, limit)
+    return _on_own_loop(_run(source, fresh, server, None if config is None else Path(config)))
+
+
+async def _run(
+    source: Source, fresh: bool, server: str | None, config: Path | None
+) -> list[Result]:
+    async with AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        client = await enter(
+            AsyncClient(server or await enter(private_stack(load_settings(config))))
+        )
+        async with client._running(source, fresh=fresh) as (batch, results):
+            rows = [row async for row in results]
+            batch = await client.get_batch(batch.batch_id)
+            if batch.state == BATCH_STATE_PAUSED:
+                message = f"batch {batch.batch_id} is paused because {batch.pause_reason}"
+                raise BatonError(Code.CONFLICT, message)
+        return rows
+
+
+def _on_own_loop(main: Coroutine[Any, Any, T]) -> T:
+    """In a thread, since a notebook's own loop is already running. Ctrl-C stops it in order."""
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(main)
+
+    def drive() -> T:
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:
+            return runner.get_loop().run_until_complete(task)
+
+    with ThreadPoolExecutor(1, "baton") as thread:
+        try:
+            return thread.submit(drive).result()
+        except KeyboardInterrupt:
+            with suppress(RuntimeError):  # The loop has just closed.
+                loop.call_soon_threadsafe(task.cancel)
+            raise
