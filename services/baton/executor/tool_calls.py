@@ -10,6 +10,7 @@ from baton.core.outcomes import Asked, Failed, Intends, Outcome, Returned
 from baton.core.tree import ROOT
 from baton.executor import people
 from baton.executor.host import JobHost
+from baton.executor.metrics import count_tool_call
 from baton.runtime.job import NO_TRAIL, Job
 from baton.sandbox import Sandbox
 from baton.tools import policy
@@ -57,7 +58,7 @@ class ToolCaller:
             logged, _ = await self._call(job, call["name"], call["arguments"], variables)
         except _NotYet as pause:
             return pause.outcome
-        return Returned(job.store(logged, "the tool's result"))
+        return Returned(job.store_trail(logged))
 
     async def _call(
         self, job: Job, name: str, arguments_json: str, variables: Variables
@@ -66,9 +67,12 @@ class ToolCaller:
         began = time.monotonic()
         called = ToolCalled(tool=name, arguments_json=arguments_json)
         result = failure = None
+        known = name if name in self._toolbox.specs else None
         try:
             result = await self._result(job, name, arguments_json, variables)
+            count_tool_call(known, None, time.monotonic() - began)
         except BatonError as error:
+            count_tool_call(known, error.code, time.monotonic() - began)
             if error.code is Code.BUDGET_EXCEEDED:
                 raise
             if error.code is Code.OUTCOME_UNKNOWN:

@@ -12,6 +12,7 @@ from google.protobuf.message import Message
 from baton.core.errors import BatonError, Code
 from baton.gateway.callers import Caller, role_name
 from baton.gateway.keyring import Keyring
+from baton.gateway.metrics import REQUESTS
 from baton.gateway.quotas import Rates
 from baton.gateway.routes import ROUTES
 
@@ -25,9 +26,11 @@ class Endpoint:
         self._implementation = getattr(api, re.sub(r"(?<!^)(?=[A-Z])", "_", rpc.name).lower())
         self._keyring = keyring
         self._rates = rates
+        self._requests = REQUESTS.labels(rpc.name)
 
     async def admit(self, authorization: str | None) -> Caller:
         """The caller who sent that header, if it may make this request now."""
+        self._requests.inc()
         caller = await self._keyring.identify(_bearer(authorization))
         if self.route is None:
             raise BatonError(Code.FORBIDDEN, f"no role may call {self.rpc.full_name}")

@@ -14,6 +14,7 @@ from baton.core.errors import BatonError, Code
 from baton.gateway.callers import Caller
 from baton.gateway.endpoints import Endpoint
 from baton.gateway.statuses import explain
+from baton.runtime import trace_context
 from baton.runtime.tls import Identity
 
 _Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
@@ -75,7 +76,9 @@ def _listen(server: grpc.aio.Server, address: str, tls: Identity | None) -> str:
 
 def _handler(endpoint: Endpoint) -> "grpc.RpcMethodHandler[Any, Any]":
     async def admit(context: _Context) -> Caller:
-        given = dict(tuple(context.invocation_metadata() or ())).get("authorization")
+        metadata = dict(tuple(context.invocation_metadata() or ()))
+        trace_context.follow(metadata)
+        given = metadata.get("authorization")
         return await endpoint.admit(None if given is None else str(given))
 
     async def unary(request: Any, context: _Context) -> Any:

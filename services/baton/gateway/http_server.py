@@ -33,6 +33,7 @@ from baton.gateway.http_responses import (
 )
 from baton.gateway.openapi import openapi_document
 from baton.gateway.routes import ROUTES, Route
+from baton.runtime import trace_context
 from baton.runtime.http import probes
 from baton.runtime.mesh import Mesh
 
@@ -64,6 +65,7 @@ class _Handler:
 
     async def respond(self, request: Request) -> Response:
         try:
+            trace_context.follow(request.headers)
             authorization = request.headers.get("authorization")
             caller = await self._endpoint.admit(authorization)
             if authorization is None:

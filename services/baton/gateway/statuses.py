@@ -6,6 +6,7 @@ import structlog
 from grpc import StatusCode
 
 from baton.core.errors import BatonError, Code
+from baton.gateway.metrics import ERRORS
 
 log = structlog.get_logger()
 
@@ -36,4 +37,5 @@ def explain(error: Exception) -> tuple[BatonError, Status]:
     if not isinstance(error, BatonError):
         log.error("a request failed", exc_info=error)
         error = BatonError(Code.INTERNAL, "Baton failed; the gateway's log has the details")
+    ERRORS.labels(error.code).inc()
     return error, STATUSES.get(error.code, STATUSES[Code.INTERNAL])

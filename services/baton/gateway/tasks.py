@@ -16,6 +16,7 @@ from baton.gateway.quotas import Backlogs
 from baton.gateway.views import Views
 from baton.records import task_queries
 from baton.records.database import Database
+from baton.runtime import trace_context
 from baton.runtime.intake import Watermark
 from baton.runtime.mesh import Mesh
 from baton.v1 import task_service_pb2 as api
@@ -57,6 +58,7 @@ class TaskApi:
                 at=time.time(),
                 entropy=os.urandom(9),
             )
+            header.traceparent = trace_context.traceparent.get()
             await self._watermark.admit(request.ByteSize())
             await self._backlogs.admit_task(caller.tenant, header.key)
             # Shielded: a caller that gives up midway must not leave a task that never starts.

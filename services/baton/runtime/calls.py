@@ -21,6 +21,7 @@ from baton.core.errors import BatonError, Code
 from baton.core.values import Blobs
 from baton.mesh.v1.baton_pb2 import Value
 from baton.mesh.v1.call_pb2 import Call, Origin, Reply
+from baton.runtime import trace_context
 from baton.runtime.bus import Bus, Msg, background, patiently
 from baton.runtime.methods import Method, Request, Response
 from baton.runtime.store import Store
@@ -107,7 +108,8 @@ class Caller:
         awaited = self._awaited[token] = _Awaited(asyncio.get_running_loop().create_future())
         try:
             inbox = f"{self._inbox}.{token.hex()}"
-            await self._bus.send(_subject(service), call.SerializeToString(), inbox)
+            headers = trace_context.stamp({}) or None
+            await self._bus.send(_subject(service), call.SerializeToString(), inbox, headers)
             reply = await awaited.reply
         finally:
             del self._awaited[token]
@@ -167,6 +169,8 @@ class _Answerer:
         call = Call.FromString(message.data)
         work = self._work.get(call.id)
         if work is None or not work.inboxes:
+            trace_context.task_id.set(call.origin.task_id)
+            trace_context.follow(message.headers)
             work = self._work[call.id] = _Work(asyncio.create_task(self._answer(call)))
         work.inboxes.add(message.reply)
         address, _, token = message.reply.rpartition(".")

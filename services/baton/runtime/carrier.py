@@ -17,6 +17,7 @@ from baton.core.effects import Perform
 from baton.core.errors import BatonError, Code
 from baton.core.outcomes import Failed, Intends, Outcome, Report
 from baton.mesh.v1.baton_pb2 import Baton, Stop
+from baton.runtime import trace_context
 from baton.runtime.bus import Msg
 from baton.runtime.consumer import Consumer, Delivered
 from baton.runtime.dead_letters import set_aside
@@ -118,6 +119,7 @@ class Carrier:
 
     async def _perform(self, carried: _Carried, order: Perform) -> Report:
         job = Job(self._mesh, order)
+        trace_context.task_id.set(job.header.task_id)
         try:
             return job.report(await self._perform_in_time(carried, job))
         except BatonError as error:

@@ -29,6 +29,8 @@ class Delivered:
     """The subject that acknowledges it."""
     deliveries: int
     sequence: int
+    stored_at: float
+    """Seconds since the epoch, by the broker's clock."""
 
 
 @dataclass(slots=True)
@@ -124,7 +126,7 @@ class Consumer:
     def _accept(self, message: Msg) -> Delivered:
         # $JS.ACK.[domain.account.]stream.consumer.deliveries.sequence.count.time.pending[.token]
         tokens = message.reply.split(".")
-        deliveries, sequence, _, _, pending = tokens[4:9] if len(tokens) == 9 else tokens[6:11]
+        deliveries, sequence, _, at_ns, pending = tokens[4:9] if len(tokens) == 9 else tokens[6:11]
         self.backlog = int(pending)
         if self._pulls:
             self._credit -= 1
@@ -138,6 +140,7 @@ class Consumer:
             message.reply,
             int(deliveries),
             int(sequence),
+            int(at_ns) / 1e9,
         )
         self._held.add(delivered)
         return delivered

@@ -1,7 +1,7 @@
 """One hop as a service sees it: what there is to do, and the means to do it."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from cachetools import LRUCache
@@ -15,7 +15,7 @@ from baton.core.outcomes import Intends, Note, Outcome, Report
 from baton.core.plan import Step
 from baton.core.program import Program, program_of
 from baton.core.tree import ROOT, lineage, path_of
-from baton.core.values import Blobs, is_set
+from baton.core.values import Blobs, encode, is_set
 from baton.mesh.v1.baton_pb2 import Node, Scope, Value
 from baton.mesh.v1.call_pb2 import Origin
 from baton.mesh.v1.inference_pb2 import GenerateRequest, GenerateResponse
@@ -28,7 +28,7 @@ from baton.v1.event_pb2 import Event, ModelCalled
 NO_TRAIL: Mapping[str, Json] = {"messages": [], "tool_calls": [], "reasoning": ""}
 
 # Parsing a large list again for each of its items would take quadratic time.
-_parsed = LRUCache[bytes, tuple[Json, int]](limits.VALUE_CACHE_BYTES, getsizeof=lambda hit: hit[1])
+_parsed = LRUCache[bytes, tuple[Json, int]](limits.MAX_TRAIL_BYTES, getsizeof=lambda hit: hit[1])
 
 
 class Job:
@@ -55,6 +55,11 @@ class Job:
     def author(self) -> str:
         """Who wrote the step."""
         return "user" if self.node.scope == ROOT else "planner"
+
+    @property
+    def notes(self) -> Sequence[Note]:
+        """What has been added to the trail so far."""
+        return self._notes
 
     @cached_property
     def program(self) -> Program:
@@ -99,6 +104,10 @@ class Job:
     def store(self, data: Json, what: str) -> Value:
         """The data as a value that an outcome can hold. `what` names it in an error."""
         return self._blobs.wrap_json(data, what)
+
+    def store_trail(self, trail: Json) -> Value:
+        """Like `store`, with room for a large prompt or call and a large answer together."""
+        return self._blobs.wrap(encode(trail, "the step's trail", limit="MAX_TRAIL_BYTES"))
 
     def store_bytes(self, data: bytes) -> Value:
         return self._blobs.wrap(data)
@@ -146,6 +155,7 @@ class Job:
         origin = Origin(
             tenant=header.tenant,
             task_key=header.key,
+            task_id=header.task_id,
             batch=bool(header.batch_id),
             submitted_at=header.submitted_at,
         )

@@ -12,6 +12,7 @@ from baton.core.errors import BatonError, Code
 from baton.core.outcomes import Report
 from baton.core.values import Blobs
 from baton.mesh.v1.baton_pb2 import Entry, Header, State, Tombstone, Trail, Value
+from baton.runtime import metrics
 from baton.runtime.bus import Bus, Msg, patiently
 from baton.runtime.queues import Queues
 from baton.runtime.store import Store
@@ -38,6 +39,8 @@ class Ledgers:
         self.queues = Queues(bus, pool_of)
         self._bus = bus
         self._values = values
+        self.on_commit: Callable[[Entry], None] | None = None
+        """Told of each entry that this process appends."""
         self._turns = WeakValueDictionary[str, _Turns]()
 
     async def run(
@@ -173,4 +176,9 @@ class Ledgers:
             stub = State(header=Header(key=header.key, run=header.run))
             data = Entry(state=stub, overflow=blobs.wrap(data)).SerializeToString()
             await self._values.put(header.run, blobs)
-        return await self._bus.append_after(LEDGERS.subject(header.key), data, revision)
+        appended = await self._bus.append_after(LEDGERS.subject(header.key), data, revision)
+        if appended:
+            metrics.count_commit(entry)
+            if self.on_commit:
+                self.on_commit(entry)
+        return appended

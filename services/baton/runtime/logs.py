@@ -8,6 +8,7 @@ import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
 from baton.config.settings import LogSettings
+from baton.runtime import trace_context
 
 # A user with a password stays readable. A user alone may be a token, as it is for NATS.
 _URL_CREDENTIALS = re.compile(r"(://(?:[^\s/:@]*:)?)[^\s/]*@")
@@ -19,6 +20,7 @@ def configure_logs(settings: LogSettings) -> None:
     level = logging.getLevelNamesMapping()[settings.level.upper()]
     stamps: list[Processor] = [
         structlog.contextvars.merge_contextvars,
+        _add_task,
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso"),
     ]
@@ -49,6 +51,10 @@ def configure_logs(settings: LogSettings) -> None:
 def redact(text: str) -> str:
     """The text without the passwords and tokens of any URLs in it."""
     return _QUERY_PASSWORD.sub(r"\1***", _URL_CREDENTIALS.sub(r"\1***@", text))
+
+
+def _add_task(_logger: WrappedLogger, _method: str, event: EventDict) -> EventDict:
+    return {**trace_context.log_fields(), **event}
 
 
 def _redact_event(_logger: WrappedLogger, _method: str, event: EventDict) -> EventDict:

@@ -14,13 +14,14 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from google.protobuf.message import DecodeError
+from prometheus_client import Histogram
 
 from baton.config.tools import DEFAULT_POOL
 from baton.core import limits
 from baton.core.errors import BatonError
 from baton.core.lanes import Lane
 from baton.mesh.v1.baton_pb2 import Baton
-from baton.runtime import metrics
+from baton.runtime import metrics, trace_context
 from baton.runtime.carrier import Carrier, Performer
 from baton.runtime.consumer import TICK_S, Consumer, Delivered
 from baton.runtime.ledgers import STOP_SUBJECT
@@ -34,6 +35,7 @@ _LARGEST_PULL = 256
 class _Queue:
     is_batch: bool
     consumer: Consumer
+    seconds: Histogram
     waiting: deque[Delivered] = field(default_factory=deque)
     """Delivered to a standing pull after the slots had filled."""
 
@@ -42,6 +44,7 @@ class _Worker:
     def __init__(self, mesh: Mesh, service: str, pool: str, carrier: Carrier) -> None:
         self._bus = mesh.bus
         self._carrier = carrier
+        self._traced = mesh.tracer is not None
         self._slots = mesh.settings.workers.slots
         self._batch_slots = self._slots - int(self._slots * limits.SINGLE_TASK_SHARE)
         self._standing_pull = min(max(self._slots // 16, 1), 32)
@@ -55,6 +58,7 @@ class _Worker:
                     mesh.settings.nats.ack_wait_s,
                     HOPS.subject(service, pool, lane),
                 ),
+                metrics.QUEUE_SECONDS.labels(service, pool, lane),
             )
             for lane in Lane
         ]
@@ -114,6 +118,10 @@ class _Worker:
         began = time.monotonic()
         if delivered.deliveries > 1:
             self._redeliveries.inc()
+        else:
+            queue.seconds.observe(max(time.time() - delivered.stored_at, 0))
+        if self._traced:
+            trace_context.follow(delivered.headers)
         try:
             await self._carrier.handle(queue.consumer, delivered)
             self._seconds.observe(time.monotonic() - began)
@@ -144,7 +152,7 @@ async def working(
 
     On the way out: stop pulling, let the hops under way finish, and hand back the rest.
     """
-    carrier = Carrier(mesh, perform)
+    carrier = Carrier(mesh, mesh.tracer.hops(service, perform) if mesh.tracer else perform)
     workers = [_Worker(mesh, service, pool, carrier) for pool in pools]
     queues = [(worker, queue) for worker in workers for queue in worker.queues]
 

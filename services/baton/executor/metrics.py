@@ -1,0 +1,24 @@
+"""What the executor tells Prometheus."""
+
+from prometheus_client import Counter, Histogram
+
+from baton.core.errors import Code
+from baton.runtime.metrics import SECONDS
+
+_CALLS = Counter("baton_tool_calls", "Tool calls by how they ended.", ["tool", "outcome"])
+_SECONDS = Histogram("baton_tool_call_seconds", "How long they took.", ["tool"], buckets=SECONDS)
+
+_OUTCOMES = {
+    None: "succeeded",
+    Code.DENIED: "denied",
+    Code.UNANSWERED: "denied",
+    Code.TIMEOUT: "timeout",
+    Code.OUTCOME_UNKNOWN: "unknown",
+}
+
+
+def count_tool_call(tool: str | None, error: Code | None, seconds: float) -> None:
+    """`tool` is None for a name that is not in the catalogue, since a model can make up any."""
+    label = tool or "(unknown)"
+    _CALLS.labels(label, _OUTCOMES.get(error, "failed")).inc()
+    _SECONDS.labels(label).observe(seconds)

@@ -1,0 +1,6 @@
+"""What the gateway tells Prometheus, for both protocols together."""
+
+from prometheus_client import Counter
+
+REQUESTS = Counter("baton_api_requests", "Requests by RPC, refused ones included.", ["method"])
+ERRORS = Counter("baton_api_errors", "Requests that ended in an error, by its code.", ["code"])

@@ -1,0 +1,102 @@
+"""How the whole system stands. It is read from the broker, so any process can tell, for all."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+from baton.config.tools import DEFAULT_POOL
+from baton.core.jsonvalue import Json
+from baton.core.lanes import Lane
+from baton.runtime.bus import BrokerError, Bus
+from baton.runtime.intake import Storage, read_storage
+from baton.runtime.mesh import Mesh
+from baton.runtime.streams import DEAD, HOPS, LEDGERS, Stream, message_count
+
+_SERVICES = ("gateway", "planner", "executor", "verifier", "memory", "inference", "recorder")
+_NO_CONSUMER = 10014
+_NO_MESSAGE = 10037
+
+
+class Backlog(NamedTuple):
+    """One queue's work, queued or in progress. The recorder's is commits, in the lane `all`."""
+
+    service: str
+    pool: str
+    lane: str
+    batons: int
+    oldest_s: float
+
+
+@dataclass(frozen=True)
+class Overview:
+    """The system at about one moment."""
+
+    backlogs: Sequence[Backlog]
+    """Every queue, including those that are empty or that nobody serves."""
+    replicas: Mapping[str, int]
+    """The processes that run each service."""
+    open_tasks: int
+    """Running, waiting for a person, or ended and not yet recorded."""
+    dead_letters: int
+    storage: Storage
+
+
+async def read_overview(mesh: Mesh) -> Overview:
+    """Changes nothing. Raises UNAVAILABLE if the broker does not answer."""
+    bus = mesh.bus
+    ledgers = await bus.api(f"STREAM.INFO.{LEDGERS.name}")
+    return Overview(
+        backlogs=[*await _hop_backlogs(mesh), await _recorder_backlog(bus, ledgers)],
+        replicas={service: mesh.peers(service) for service in _SERVICES},
+        open_tasks=ledgers["state"].get("num_subjects", 0),
+        dead_letters=await message_count(bus, DEAD),
+        storage=await read_storage(bus, mesh.settings),
+    )
+
+
+async def _hop_backlogs(mesh: Mesh) -> list[Backlog]:
+    # A baton stays in its stream until it is acknowledged, and a stream needs no consumer to count.
+    info = await mesh.bus.api(
+        f"STREAM.INFO.{HOPS.name}", {"subjects_filter": HOPS.subject("*.*.*")}
+    )
+    pools = [("executor", pool) for pool in (DEFAULT_POOL, *mesh.settings.tools.pools)]
+    pools += [("planner", DEFAULT_POOL), ("verifier", DEFAULT_POOL)]
+    counts = {HOPS.subject(*pool, lane): 0 for pool in pools for lane in Lane}
+    counts |= info["state"].get("subjects", {})
+
+    async def backlog(subject: str, batons: int) -> Backlog:
+        service, pool, lane = subject.split(".")[2:]
+        oldest_s = await _age_s(mesh.bus, HOPS, subject, 0, info["ts"]) if batons else 0
+        return Backlog(service, pool, lane, batons, oldest_s)
+
+    return await asyncio.gather(*(backlog(*each) for each in counts.items()))
+
+
+async def _recorder_backlog(bus: Bus, ledgers: Json) -> Backlog:
+    try:
+        info = await bus.api(f"CONSUMER.INFO.{LEDGERS.name}.recorder")
+        commits, done = (
+            info["num_pending"] + info["num_ack_pending"],
+            info["ack_floor"]["stream_seq"],
+        )
+    except BrokerError as error:
+        if error.number != _NO_CONSUMER:
+            raise
+        commits, done = ledgers["state"]["messages"], 0
+    subject = LEDGERS.subject(">")
+    oldest_s = await _age_s(bus, LEDGERS, subject, done, ledgers["ts"]) if commits else 0
+    return Backlog("recorder", DEFAULT_POOL, "all", commits, oldest_s)
+
+
+async def _age_s(bus: Bus, stream: Stream, subject: str, after: int, now: str) -> float:
+    """The age of a subject's first message past a sequence number, by the broker's own clock."""
+    query = {"next_by_subj": subject, "seq": after + 1}
+    try:
+        stored = (await bus.api(f"STREAM.MSG.GET.{stream.name}", query))["message"]["time"]
+    except BrokerError as error:
+        if error.number != _NO_MESSAGE:
+            raise
+        return 0
+    return max((datetime.fromisoformat(now) - datetime.fromisoformat(stored)).total_seconds(), 0)

@@ -1,0 +1,1 @@
+"""Tasks as OpenTelemetry traces. Imported only if `tracing.url` is set."""
