@@ -115,7 +115,7 @@ class Assessment:
         return self._job.store(self._output, "the step's output")
 
     def _stored_trail(self) -> Value | None:
-        return None if self._trail is None else self._job.store(self._trail, "the step's trail")
+        return None if self._trail is None else self._job.store_trail(self._trail)
 
 
 async def _examine(check: Check, variables: Variables) -> str | None:

@@ -13,18 +13,17 @@ def is_set(value: Value) -> bool:
     return bool(value.size or value.data)
 
 
-def encode(data: Json, what: str, code: Code = Code.INVALID_OUTPUT) -> bytes:
-    """JSON bytes within the size limit. `what` names the data in an error."""
+def encode(
+    data: Json, what: str, code: Code = Code.INVALID_OUTPUT, limit: str = "MAX_VALUE_BYTES"
+) -> bytes:
+    """JSON bytes within the named limit. `what` names the data in an error."""
     try:
         encoded = jsonvalue.dumps(data).encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise BatonError(code, f"{what} is not JSON: {error}") from None
-    if len(encoded) > limits.MAX_VALUE_BYTES:
-        raise BatonError(
-            Code.LIMIT_EXCEEDED,
-            f"{what} is {len(encoded):,} bytes; the limit is {limits.MAX_VALUE_BYTES:,} "
-            "(MAX_VALUE_BYTES)",
-        )
+    if len(encoded) > (most_bytes := getattr(limits, limit)):
+        message = f"{what} is {len(encoded):,} bytes; the limit is {most_bytes:,} ({limit})"
+        raise BatonError(Code.LIMIT_EXCEEDED, message)
     return encoded
 
 

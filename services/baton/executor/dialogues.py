@@ -35,7 +35,7 @@ async def take_turn(
     elif len(talk.messages) >= dialogue.max_turns:
         ended = "max_turns"
     else:
-        return Turned(job.store(talk.dump(), "the dialogue"))
+        return Turned(job.store_trail(talk.dump()))
     output = {"messages": talk.messages, "notes": talk.notes, "ended": ended}
     trail = {"messages": talk.messages, "tool_calls": talk.log, "reasoning": ""}
     return await Assessment(job, variables, output, trail).first_look()

@@ -40,9 +40,7 @@ async def take_turn(job: Job, variables: Variables, grants: turns.Grants) -> Out
     conversation.add_reply(reply)
     trail = {"messages": conversation.messages, "tool_calls": log, "reasoning": reply.reasoning}
     if response.flaw:  # With no output, so that `on_fail: accept` cannot pass it off as an answer.
-        return Failed(
-            Code.INVALID_OUTPUT, response.flaw, trail=job.store(trail, "the conversation")
-        )
+        return Failed(Code.INVALID_OUTPUT, response.flaw, trail=job.store_trail(trail))
     if not reply.tool_calls:
         return await Assessment(job, variables, reply.content, trail).first_look()
     if attempt.turns + 1 >= step.max_turns:

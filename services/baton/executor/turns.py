@@ -105,7 +105,7 @@ def await_calls(
     names = {spec.name for spec in granted}
     # A call that was not granted gets a hop with no tool, which can only refuse it.
     tools = [call.name if call.name in names else "" for call in reply.tool_calls]
-    return Turned(job.store({**trail, "pending": pending}, "the conversation"), tools)
+    return Turned(job.store_trail({**trail, "pending": pending}), tools)
 
 
 async def collect_results(

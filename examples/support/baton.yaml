@@ -1,0 +1,4 @@
+tools:
+  python: [shop]
+policy:
+  - {tool: shop.refund, when: "args.amount > 100", decision: deny}

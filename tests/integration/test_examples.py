@@ -1,0 +1,139 @@
+"""Every example, on its own sample rows, with a model that plays its part."""
+
+import json
+from pathlib import Path
+
+from baton.config.load import load_settings
+from tests.integration.test_tool_loop import offered, results
+from tests.support.model_server import Reply, last_text, text_of
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+async def run_rows(stack, workflow, rows, **more):
+    inputs = map(json.loads, (EXAMPLES / rows).read_text().splitlines())
+    return [
+        await stack.client.run(workflow=EXAMPLES / workflow, input=row | more) for row in inputs
+    ]
+
+
+def whole_text(body):
+    return "\n".join(map(text_of, body["messages"]))
+
+
+async def test_triage_apologises_only_for_unhappy_reviews(start_stack):
+    def script(body):
+        text = last_text(body)
+        product = next(word for word in ("kettle", "blender", "backpack") if word in text)
+        if "we are sorry" in text:
+            return f"Sorry about the {product}."
+        return json.dumps(
+            {"product": product, "sentiment": "negative" if "broke" in text else "positive"}
+        )
+
+    tasks = await run_rows(await start_stack(script), "triage.yaml", "reviews.jsonl")
+
+    assert [task.output["apology"] for task in tasks] == [None, "Sorry about the blender.", None]
+    assert all(task.verified for task in tasks)
+
+
+async def test_two_agents_talk_until_they_agree(start_stack):
+    def script(body):
+        if "Give the number" not in last_text(body):
+            return "I make it 42." if len(body["messages"]) > 3 else "I make it 41."
+        return "42" if "42." in text_of(body["messages"][-2]) else "41"
+
+    task = (await run_rows(await start_stack(script), "agree.yaml", "problems.jsonl"))[1]
+
+    assert (task.output["answer"], len(task.output["conversation"]), task.verified) == (
+        "42",
+        4,
+        True,
+    )
+
+
+async def test_questions_come_only_from_documents_that_pass_the_filters(start_stack):
+    def script(body):
+        if "Criteria:" in last_text(body):
+            return json.dumps({"reason": "It does.", "pass": True})
+        if "From 1 to 5" in last_text(body):
+            return json.dumps({"score": 4})
+        evidence = "mostly by the Moon" if "rejected" in last_text(body) else "made up"
+        return json.dumps(
+            {"question": "What causes tides?", "answer": "The Moon", "evidence": evidence}
+        )
+
+    good, junk = await run_rows(await start_stack(script), "questions.yaml", "documents.jsonl")
+
+    assert (good.output["evidence"], good.verified) == ("mostly by the Moon", True)
+    assert (junk.state, junk.filtered_by, junk.usage.model_calls) == ("filtered", "words", 0)
+
+
+async def test_a_support_agent_is_rewarded_for_what_it_did(start_stack):
+    def refunds_everybody(body):
+        if "tools" not in body:
+            return "yes" if "final decision" in last_text(body) else "Thank you."
+        number = 1042 if "1042" in whole_text(body) else 977
+        if not results(body):
+            return Reply(tool_calls=[(offered(body, "order"), {"number": number})])
+        if len(results(body)) == 1:
+            args = {"number": number, "amount": json.loads(results(body)[0])["paid"]}
+            return Reply(tool_calls=[(offered(body, "refund"), args)])
+        return "It is refunded."
+
+    own = load_settings(EXAMPLES / "support/baton.yaml")
+    stack = await start_stack(
+        refunds_everybody, config_dir=own.config_dir, tools=own.tools, policy=own.policy
+    )
+
+    tasks = await run_rows(stack, "support/support.yaml", "support/cases.jsonl")
+
+    assert [(task.output["reward"], task.verified) for task in tasks] == [(1, True), (0, False)]
+
+
+async def test_a_draft_is_revised_until_the_critic_is_content(start_stack):
+    def script(body):
+        if body["model"] == "default":
+            return "simple" if "jargon" in last_text(body) else "technical"
+        if "Criteria:" in last_text(body):
+            return json.dumps({"reason": "Still jargon.", "pass": "\nsimple\n" in last_text(body)})
+        return "Too hard."
+
+    stack = await start_stack(script, model_names=["critic"])
+
+    task, _ = await run_rows(stack, "revise.yaml", "documents.jsonl")
+
+    assert (task.output, task.verified, task.usage.model_calls) == ("simple", True, 6)
+
+
+async def test_code_is_repaired_from_the_failure_of_its_tests(start_stack):
+    def script(body):
+        if "AssertionError: even length" in last_text(body):
+            return "```python\nfrom statistics import median\n```"
+        return "Here:\n```python\ndef median(n):\n    return sorted(n)[len(n) // 2]\n```"
+
+    repaired, hopeless = await run_rows(await start_stack(script), "repair.yaml", "functions.jsonl")
+
+    assert (repaired.output, repaired.verified) == ("from statistics import median\n", True)
+    assert (hopeless.error.code, hopeless.usage.model_calls) == ("check_failed", 4)
+
+
+async def test_a_long_document_is_summarised_from_notes_on_its_parts(start_stack):
+    def script(body):
+        text = last_text(body)
+        if "main points" in text:
+            return " ".join(text.split()[:2])
+        return "; ".join(line for line in text.splitlines() if line.startswith("Part"))
+
+    task, _ = await run_rows(
+        await start_stack(script), "summarise.yaml", "documents.jsonl", part_chars=200
+    )
+
+    assert task.output == "Part 1: Tides are; Part 2: The Earth; Part 3: The Sun"
+
+
+def test_every_example_is_listed_and_run():
+    workflows = {path.name for path in EXAMPLES.rglob("*.yaml")} - {"baton.yaml"}
+
+    for text in (Path(__file__).read_text(), (EXAMPLES / "README.md").read_text()):
+        assert {name for name in workflows if name not in text} == set()
