@@ -8,6 +8,7 @@ import typer
 
 from baton.cli import (
     batches,
+    dead_letters,
     export,
     keys,
     mcp,
@@ -50,6 +51,7 @@ for panel, commands in _PANELS.items():
         app.command(command.__name__.partition("_")[0], rich_help_panel=panel)(command)
 for name, group in {"workflows": registry, "memory": memory, "keys": keys}.items():
     app.add_typer(group.app, name=name, rich_help_panel="Shared")
+app.add_typer(dead_letters.app, name="dead-letters", rich_help_panel="Servers")
 
 _BAD_USAGE = frozenset(
     {

@@ -42,6 +42,12 @@ class Stored(NamedTuple):
     sequence: int
     subject: str
     data: bytes
+    headers_base64: str = ""
+
+    def header(self, name: str) -> str:
+        """The value of a header, or an empty string."""
+        lines = base64.b64decode(self.headers_base64).decode(errors="replace").split("\r\n")
+        return dict(line.partition(": ")[::2] for line in lines).get(name, "")
 
 
 class BrokerError(BatonError):
@@ -144,7 +150,8 @@ class Bus:
             if error.number == _NO_MESSAGE:
                 return None
             raise
-        return Stored(message["seq"], message["subject"], base64.b64decode(message.get("data", "")))
+        data = base64.b64decode(message.get("data", ""))
+        return Stored(message["seq"], message["subject"], data, message.get("hdrs", ""))
 
     async def _ask(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> Json:
         if not self._client.is_connected:

@@ -8,9 +8,10 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from baton.core.jsonvalue import Json
-from baton.runtime.bus import Bus, Msg, background, patiently
+from baton.runtime.bus import BrokerError, Bus, Msg, background, patiently
 from baton.runtime.streams import Stream, nanoseconds
 
+_NO_CONSUMER = 10014
 _PULL_LIFE_S = 2.0
 _PULL_TRUSTED_S = 1.4
 """A pull is replaced before it expires, and so also if a restarted server has forgotten it."""
@@ -76,7 +77,7 @@ class Consumer:
             if message.reply:  # Others are notices that a pull has ended.
                 receive(self._accept(message))
 
-        await patiently(self._bus.api, f"CONSUMER.DURABLE.CREATE.{self._address}", self._request)
+        await self._declare()
         async with self._bus.listen(self._inbox, on_message):
             yield
 
@@ -122,6 +123,18 @@ class Consumer:
     async def info(self) -> Json:
         """The server's own account of the consumer."""
         return await self._bus.api(f"CONSUMER.INFO.{self._address}")
+
+    async def rewind(self) -> None:
+        """Have all that is still in the stream delivered again, to whoever is pulling."""
+        try:
+            await self._bus.api(f"CONSUMER.DELETE.{self._address}")
+        except BrokerError as error:
+            if error.number != _NO_CONSUMER:  # As after an earlier try that was interrupted.
+                raise
+        await self._declare()
+
+    async def _declare(self) -> None:
+        await patiently(self._bus.api, f"CONSUMER.DURABLE.CREATE.{self._address}", self._request)
 
     def _accept(self, message: Msg) -> Delivered:
         # $JS.ACK.[domain.account.]stream.consumer.deliveries.sequence.count.time.pending[.token]

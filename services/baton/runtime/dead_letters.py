@@ -1,18 +1,94 @@
 """Messages that nothing could be made of, set aside so that they block no queue."""
 
-import structlog
+from collections.abc import AsyncIterator, Collection
+from contextlib import suppress
+from typing import NamedTuple
 
+import structlog
+from google.protobuf.message import DecodeError
+
+from baton.config.settings import NatsSettings
+from baton.core.errors import BatonError, Code
+from baton.mesh.v1.baton_pb2 import Baton, Entry
 from baton.runtime import metrics
-from baton.runtime.bus import Bus, patiently
-from baton.runtime.consumer import Delivered
-from baton.runtime.streams import DEAD
+from baton.runtime.bus import Bus, Stored, patiently
+from baton.runtime.consumer import Consumer, Delivered
+from baton.runtime.streams import DEAD, LEDGERS
 
 log = structlog.get_logger()
+
+_CAUSE = "Baton-Cause"
+
+
+class DeadLetter(NamedTuple):
+    """A message that was set aside."""
+
+    number: int
+    subject: str
+    """Where it came from."""
+    cause: str
+    data: bytes
+
+    @property
+    def is_entry(self) -> bool:
+        """Whether it is the recorder's copy of a ledger's entry, rather than a baton."""
+        return self.subject.startswith(LEDGERS.subject())
 
 
 async def set_aside(bus: Bus, delivered: Delivered, cause: str) -> None:
     """Keep a message, and why it failed. It may be acknowledged afterwards."""
     log.error("set a message aside as a dead letter", subject=delivered.subject, cause=cause)
-    headers = {"Baton-Cause": ascii(cause[:500])[1:-1]}
+    headers = {_CAUSE: ascii(cause[:500])[1:-1]}
     await patiently(bus.append, DEAD.subject(delivered.subject), delivered.data, headers)
     metrics.DEAD_LETTERS.inc()
+
+
+async def read_letters(bus: Bus) -> AsyncIterator[DeadLetter]:
+    """The dead letters there are now, oldest first, without any that are set aside meanwhile."""
+    last = (await bus.api(f"STREAM.INFO.{DEAD.name}"))["state"]["last_seq"]
+    number = 0
+    while stored := await bus.following(DEAD.name, DEAD.subject(">"), number):
+        if (number := stored.sequence) > last:
+            return
+        yield _letter(stored)
+
+
+async def task_of(bus: Bus, letter: DeadLetter) -> str | None:
+    """The id of the task that a letter holds up, if it can be told."""
+    with suppress(DecodeError):
+        if letter.is_entry:
+            return Entry.FromString(letter.data).state.header.task_id or None
+        key = Baton.FromString(letter.data).key
+        if key.isalnum() and (stored := await bus.last(LEDGERS.name, LEDGERS.subject(key))):
+            return Entry.FromString(stored.data).state.header.task_id or None
+    return None
+
+
+async def replay(bus: Bus, settings: NatsSettings, numbers: Collection[int]) -> int:
+    """Have those letters, or else all, delivered again. Returns how many there were."""
+    known = {letter.number async for letter in read_letters(bus)}
+    for number in sorted(set(numbers) - known):
+        raise BatonError(Code.NOT_FOUND, f"there is no dead letter {number}")
+    chosen, entries = set(numbers) or known, []
+    async for letter in read_letters(bus):
+        if letter.number in chosen and letter.is_entry:
+            entries.append(letter.number)
+        elif letter.number in chosen:
+            await bus.append(letter.subject, letter.data)
+            await _remove(bus, letter.number)
+    if entries:
+        # They are still in their ledgers, where appending them again would undo later commits. So
+        # the recorder starts over, which is safe because it can write any entry twice.
+        await Consumer(bus, LEDGERS, "recorder", settings.ack_wait_s).rewind()
+        for number in entries:
+            await _remove(bus, number)
+    return len(chosen)
+
+
+def _letter(stored: Stored) -> DeadLetter:
+    subject = stored.subject.removeprefix(DEAD.subject(""))
+    return DeadLetter(stored.sequence, subject, stored.header(_CAUSE), stored.data)
+
+
+async def _remove(bus: Bus, number: int) -> None:
+    await bus.api(f"STREAM.MSG.DELETE.{DEAD.name}", {"seq": number, "no_erase": True})
