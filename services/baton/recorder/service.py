@@ -14,6 +14,7 @@ from baton.core.errors import BatonError
 from baton.mesh.v1.baton_pb2 import Header, State
 from baton.mesh.v1.call_pb2 import Origin
 from baton.recorder.learning import lessons_of
+from baton.recorder.retention import expire_records
 from baton.recorder.writing import Rows, Writer
 from baton.records.database import Database, open_database
 from baton.records.task_queries import read_trail
@@ -26,6 +27,9 @@ from baton.runtime.streams import LEDGERS
 
 log = structlog.get_logger()
 
+_STANDING_PULL = 16
+_LINGER_S = 0.05
+"""When entries come fast, a pause makes for fewer and larger transactions."""
 _RETRY_S = 0.25
 _LEARN_RETRY_S = 10.0
 
@@ -41,6 +45,7 @@ async def serve(mesh: Mesh) -> AsyncIterator[None]:
                 consumer.vouching(),
                 consumer.delivering(recorder.receive),
                 mesh.vital(recorder.run()),
+                mesh.vital(expire_records(database, mesh.settings.database.retention_days)),
             ):
                 try:
                     yield
@@ -69,11 +74,24 @@ class _Recorder:
 
     async def run(self) -> None:
         while True:
-            await self._consumer.want(limits.RECORDER_BATCH_ENTRIES - len(self._waiting))
-            if self._waiting:
+            await self._collect()
+            count = len(self._waiting)
+            while self._waiting:
                 await self._record_some()
-                continue
+            if _STANDING_PULL < count < limits.RECORDER_BATCH_ENTRIES:
+                await asyncio.sleep(_LINGER_S)
+
+    async def _collect(self) -> None:
+        """Take what is queued, and nothing in advance.
+
+        To erase one ledger, NATS rereads every entry that it has delivered and had no ack for.
+        """
+        consumer = self._consumer
+        while (room := limits.RECORDER_BATCH_ENTRIES - len(self._waiting)) > 0:
+            if self._waiting and not consumer.backlog:
+                return
             self._arrived.clear()
+            await consumer.want(min(max(consumer.backlog, _STANDING_PULL), room))
             with suppress(TimeoutError):
                 async with asyncio.timeout(TICK_S):
                     await self._arrived.wait()

@@ -172,7 +172,7 @@ class Job:
             budgets.add(used, part)
         if refusal := budgets.exhausted(self.header.budget, used, wants_more=True):
             raise BatonError(Code.BUDGET_EXCEEDED, refusal)
-        request.variant = f"{self.path}/{self.node.attempt.number}/{len(self._notes)}"
+        request.variant = self._variant(self._usage.model_calls)
         began = time.monotonic()
         response = await self.call(GENERATE, request)
         budgets.add(self._usage, response.usage)
@@ -203,6 +203,13 @@ class Job:
     def report(self, outcome: Outcome | Intends) -> Report:
         worked_s = time.monotonic() - self._began
         return Report(outcome, time.time(), worked_s, self._usage, self._notes, self._blobs)
+
+    def _variant(self, earlier_calls: int) -> str:
+        """What sets a call apart from equal ones that must not share its answer, if anything."""
+        counts = [earlier_calls]
+        for _, node in lineage(self.state, self.hop.node):
+            counts += node.sample, max(node.attempt.number - 1, 0), node.run.revision
+        return ".".join(map(str, counts)) if any(counts) else ""
 
     def _step_at(self, node: Node) -> Step:
         return self.program_in(self.state.nodes[node.scope].run).plan.steps[node.step]

@@ -1,0 +1,68 @@
+"""Deleting records that are older than `database.retention_days`."""
+
+import asyncio
+import time
+
+import sqlalchemy as sa
+import structlog
+from sqlalchemy.exc import SQLAlchemyError
+
+from baton.core.errors import BatonError
+from baton.records.batch_tables import batch_rows, batches
+from baton.records.database import Database
+from baton.records.task_tables import questions, tasks, trails
+from baton.v1.batch_service_pb2 import BATCH_STATE_CANCELLED, BATCH_STATE_FINISHED
+
+log = structlog.get_logger()
+
+_DAY_S = 24 * 60 * 60
+_SWEEP_S = 60 * 60
+_CHUNK = 1_000
+"""Deleted in one transaction, so that recording never waits long."""
+
+
+async def expire_records(database: Database, retention_days: float | None) -> None:
+    """Delete old records every hour. Any number of replicas may do so."""
+    while retention_days is not None:
+        try:
+            await delete_before(database, time.time() - retention_days * _DAY_S)
+        except (BatonError, SQLAlchemyError) as error:
+            log.warning("old records were not deleted this time", cause=str(error))
+        await asyncio.sleep(_SWEEP_S)
+
+
+async def delete_before(database: Database, cutoff_s: float) -> None:
+    """Delete the tasks that ended before then, and ended batches that have no task left."""
+    old_tasks = sa.select(tasks.c.key, tasks.c.run).where(tasks.c.ended_at_s < cutoff_s)
+    while True:
+        async with database.connect() as connection:
+            old = (await connection.execute(old_tasks.limit(_CHUNK))).all()
+        if not old:
+            break
+        keys, runs = zip(*old, strict=True)
+        async with database.begin() as connection:
+            await connection.execute(
+                tasks.delete().where(tasks.c.key.in_(keys), tasks.c.run.in_(runs))
+            )
+            for table in (trails, questions):
+                await connection.execute(table.delete().where(table.c.run.in_(runs)))
+    await _delete_batches(database, cutoff_s)
+
+
+async def _delete_batches(database: Database, cutoff_s: float) -> None:
+    async with database.begin() as connection:
+        await connection.execute(
+            batches.delete().where(
+                batches.c.created_at_s < cutoff_s,
+                batches.c.state.in_((BATCH_STATE_FINISHED, BATCH_STATE_CANCELLED)),
+                batches.c.batch_id.not_in(sa.select(tasks.c.batch_id).distinct()),
+            )
+        )
+    # Rows go after their batch, so that nobody can read a batch that lacks some of them.
+    key = (batch_rows.c.batch, batch_rows.c.task_id)
+    orphans = sa.select(*key).where(batch_rows.c.batch.not_in(sa.select(batches.c.id)))
+    while True:
+        async with database.begin() as connection:
+            chunk = batch_rows.delete().where(sa.tuple_(*key).in_(orphans.limit(_CHUNK)))
+            if not (await connection.execute(chunk)).rowcount:
+                return

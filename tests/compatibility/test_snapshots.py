@@ -1,0 +1,40 @@
+"""Data folders written by earlier releases open whole, and their tasks in flight finish."""
+
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from baton.core.protocol import FORMAT
+from tests.compatibility.snapshot import LARGE, SETTINGS, script
+from tests.support.waiting import until
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+async def test_a_stored_data_folder_opens_and_finishes(start_stack, tmp_path, version):
+    with tarfile.open(Path(__file__).with_name(f"data-{version}.tar.xz")) as archive:
+        archive.extractall(tmp_path / "data", filter="data")
+    stack = await start_stack(script, nats={"url": None}, **SETTINGS)
+
+    for question in await stack.questions(2):
+        if question.tool:
+            await stack.client.approve(question.question_id)
+        else:
+            await stack.client.answer(question.question_id, "ada")
+
+    expected = {
+        "succeeded": ("HELLO", True),
+        "approval": ("It is 42.", False),
+        "join": ("10000 ADA", False),
+        "unrecorded": (LARGE, False),
+        "each": (["A", "B", "C"], False),
+        "unverified": (5, True),
+        "queued": ("new", False),
+    }
+    for task_id, result in expected.items():
+        task = await stack.client.wait(task_id, timeout=60)
+        assert (task.output, task.verified) == result, task
+    await until(stack.broker_is_clear)
+    assert "ZeroDivisionError" in (await stack.client.get("failed")).error.message
+    assert [event.checked.passed for event in await stack.events("succeeded", "checked")] == [True]
+    assert len(stack.model.requests) == 5

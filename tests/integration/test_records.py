@@ -1,0 +1,95 @@
+"""What the recorder keeps, on both databases, and what it clears away."""
+
+import time
+
+import pytest
+import sqlalchemy as sa
+
+from baton import BatonError
+from baton.recorder.retention import delete_before
+from baton.records.batch_tables import batch_rows, batches
+from baton.records.database import open_database
+from baton.records.task_tables import trails
+from baton.runtime import streams
+from baton.v1.batch_service_pb2 import BATCH_STATE_FINISHED, BATCH_STATE_PAUSED
+from tests.support import tools
+from tests.support.waiting import until
+
+ECHO = {"tool": tools.name("echo"), "args": {"value": "{{ input }}"}}
+
+
+async def test_tasks_advance_without_the_recorder_and_read_the_same_once_recorded(
+    start_stack, database_url
+):
+    stack = await start_stack(
+        services=["gateway", "executor"], tools=tools.MODULE, database={"url": database_url}
+    )
+    awkward = {"nul": "a\0b", "big": 2**70, "text": "é🙂" * 5000}
+    good = await stack.run({"a": ECHO, "b": {**ECHO, "needs": "a"}}, awkward)
+    bad = await stack.run({"a": {"tool": tools.name("fail"), "args": {"message": "a\0b"}}})
+    trail = await stack.events(good.task_id)
+
+    await stack.start(["recorder"])
+    await stack.start(["recorder"])
+    await until(stack.broker_is_clear)
+
+    assert good.output == awkward
+    assert await stack.client.get(good.task_id) == good
+    assert await stack.events(good.task_id) == trail
+    assert [event.number for event in trail] == list(range(1, len(trail) + 1))
+    assert (await stack.client.get(bad.task_id)).error.code == "tool_failed"
+
+
+async def test_a_finished_task_leaves_only_a_tombstone_which_expires(start_stack):
+    stack = await start_stack(tools=tools.MODULE, nats={"id_retention_s": 2})
+    work = {"workflow": {"steps": {"a": ECHO}}, "task_id": "same"}
+    await stack.client.run(input="first", **work)
+    await until(stack.broker_is_clear)
+
+    async def expired():
+        return await streams.message_count(stack.running.mesh.bus, streams.TOMBSTONES) == 0
+
+    await until(expired)
+
+    assert (await stack.client.run(input="second", **work)).output == "second"
+    await until(stack.broker_is_clear)
+    assert (await stack.client.get("same")).output == "second"
+
+
+async def test_retention_deletes_only_what_ended_before_the_cutoff(start_stack, database_url):
+    stack = await start_stack(tools=tools.MODULE, database={"url": database_url})
+    waiting = await stack.submit({"a": {"ask": "Still there?"}})
+    old = await stack.run({"a": ECHO})
+    cutoff_s = time.time()
+    new = await stack.run({"a": ECHO})
+
+    async def recorded():
+        return len([task async for task in stack.client.list(state="succeeded")]) == 2
+
+    await until(recorded)
+    await stack.questions()
+    async with open_database(stack.settings) as database:
+        await add_batch(database, 1, BATCH_STATE_FINISHED)
+        await add_batch(database, 2, BATCH_STATE_PAUSED)
+        await delete_before(database, cutoff_s)
+        async with database.connect() as connection:
+            assert await connection.scalar(sa.select(sa.func.count(trails.c.run.distinct()))) == 2
+            assert (await connection.scalars(sa.select(batch_rows.c.batch))).all() == [2]
+
+    assert [task.task_id async for task in stack.client.list()] == [new.task_id, waiting]
+    with pytest.raises(BatonError, match="no task"):
+        await until(lambda: is_gone(stack, old.task_id))
+
+
+async def is_gone(stack, task_id):
+    await stack.client.get(task_id)
+
+
+async def add_batch(database, number, state):
+    def blank(table):
+        return {column.name: column.type.python_type() for column in table.c if not column.nullable}
+
+    async with database.begin() as connection:
+        batch = blank(batches) | {"id": number, "batch_id": f"b{number}", "state": state}
+        await connection.execute(batches.insert(), batch)
+        await connection.execute(batch_rows.insert(), blank(batch_rows) | {"batch": number})
