@@ -69,7 +69,13 @@ def export(
 
 async def _trails(client: "AsyncClient", batch_id: str) -> AsyncIterator[list["Event"]]:
     async def read(task_id: str) -> list["Event"]:
-        return [event async for event in client.watch(task_id, follow=False)]
+        try:
+            return [event async for event in client.watch(task_id, follow=False)]
+        except BatonError as error:
+            if error.code is not Code.NOT_FOUND:
+                raise
+            tell(f"task {task_id} is left out: its trail is past database.retention_days")
+            return []
 
     task_ids = []
     async for row in client.results(batch_id, wait=False, states=["succeeded"]):

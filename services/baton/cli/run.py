@@ -27,6 +27,9 @@ Workflow = Annotated[
     Path | None,
     typer.Option("--workflow", "-w", metavar="FILE", help="A workflow, in place of a goal."),
 ]
+WorkflowName = Annotated[
+    str | None, typer.Option(metavar="NAME[@VERSION]", help="A workflow registered at the server.")
+]
 Input = Annotated[
     Path | None,
     typer.Option("--input", "-i", metavar="FILE", help="Rows, one task each. - is standard input."),
@@ -56,6 +59,7 @@ def run(
     goal: Goal = None,
     *,
     workflow: Workflow = None,
+    workflow_name: WorkflowName = None,
     rows: Input = None,
     output: Output = None,
     limit: Limit = None,
@@ -85,6 +89,7 @@ def run(
     prepared = prepare(
         goal,
         workflow=workflow,
+        workflow_name=workflow_name,
         checks=[work_flags.check_of(check) for check in checks or ()],
         schema=work_flags.schema_in(schema) if schema else None,
         budget=work_flags.budget_of(budget or ()),
@@ -148,6 +153,6 @@ async def _run_rows(
             prints_rows=prints_rows,
             verdicts=source.first.last and len(source.first.rows) <= _FEW_ROWS,
         )
-    if batch.rows.failed:
-        tell(f"To run the failed rows again: baton retry {batch.batch_id}")
+    if batch.rows.failed or batch.rows.cancelled:
+        tell(f"To run those rows again: baton retry {batch.batch_id}")
     return exit_status(batch)

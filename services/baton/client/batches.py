@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Collection
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from typing import TypeAlias, Unpack
 
 from baton.client.connection import Connection
@@ -117,15 +117,20 @@ class BatchCalls:
     ) -> AsyncIterator[tuple[Batch, AsyncIterator[Result]]]:
         """Send rows while their results come back."""
         opened = await self._open(source, source.name, fresh=fresh)
-        results = self._stream_results(opened.batch.batch_id, opened.upload_id)
+
+        async def results(upload: asyncio.Task[None]) -> AsyncGenerator[Result]:
+            async for row in self._stream_results(opened.batch.batch_id, opened.upload_id):
+                yield row
+            await upload  # A batch that has paused can be resumed only if it has all its rows.
+
         try:
-            async with asyncio.TaskGroup() as group:
-                group.create_task(self._upload(source, opened))
-                yield opened.batch, results
+            async with (
+                asyncio.TaskGroup() as group,
+                aclosing(results(group.create_task(self._upload(source, opened)))) as rows,
+            ):
+                yield opened.batch, rows
         except BaseExceptionGroup as errors:
             raise errors.exceptions[0] from None
-        finally:
-            await results.aclose()
 
     async def _open(self, source: Source, name: str, *, fresh: bool) -> api.CreateBatchResponse:
         request = api.CreateBatchRequest(name=name, work=source.prepared.work, fresh=fresh)

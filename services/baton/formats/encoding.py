@@ -12,6 +12,8 @@ log = structlog.get_logger()
 
 def encoding_of(sample: bytes, name: str) -> str:
     """The codec for the file `name`, which starts with `sample`."""
+    if sample.isascii() and b"\0" not in sample:  # It fits every code page, and says nothing.
+        return "utf-8"
     detected = chardet.detect(
         sample,
         max_bytes=len(sample) + 1,

@@ -11,8 +11,10 @@ import sqlalchemy as sa
 from baton.config.access import TenantLimits
 from baton.config.settings import GatewaySettings
 from baton.core.errors import BatonError, Code
+from baton.records.batch_tables import batches
 from baton.records.database import Database
 from baton.records.task_tables import tasks
+from baton.v1.batch_service_pb2 import BATCH_STATE_PAUSED, BATCH_STATE_RUNNING, Batch
 from baton.v1.task_pb2 import TASK_STATE_RUNNING
 
 _COUNT_TRUSTED_S = 0.25
@@ -25,6 +27,10 @@ def _limits_of(settings: GatewaySettings, tenant: str) -> TenantLimits:
     if own is None:
         return settings.limits
     return settings.limits.model_copy(update=own.model_dump(exclude_unset=True))
+
+
+def unfinished_rows(batch: Batch) -> int:
+    return batch.rows.queued + batch.rows.running + batch.rows.waiting
 
 
 class Rates:
@@ -73,6 +79,16 @@ class Backlogs:
             raise _full(most)
         backlog.unrecorded.add(key)
 
+    async def admit_rows(self, tenant: str, rows: int) -> None:
+        """Count in a batch's new rows, or raise OVERLOADED."""
+        most = _limits_of(self._settings, tenant).max_backlog
+        if most is None or rows <= 0:
+            return
+        backlog = await self._current(tenant)
+        if backlog.recorded + len(backlog.unrecorded) + rows > most:
+            raise _full(most)
+        backlog.recorded += rows
+
     async def _current(self, tenant: str) -> _Backlog:
         backlog = self._backlogs[tenant]
         async with backlog.counting:
@@ -86,20 +102,26 @@ class Backlogs:
     async def _count(self, tenant: str, backlog: _Backlog) -> None:
         keys, found = list(backlog.unrecorded), set[str]()
         running = sa.select(sa.func.count()).where(
-            tasks.c.tenant == tenant, tasks.c.state == TASK_STATE_RUNNING
+            tasks.c.tenant == tenant, tasks.c.state == TASK_STATE_RUNNING, tasks.c.batch_id == ""
+        )
+        open_batches = sa.select(batches.c.summary).where(
+            batches.c.tenant == tenant,
+            batches.c.state.in_((BATCH_STATE_RUNNING, BATCH_STATE_PAUSED)),
         )
         async with self._database.connect() as connection:
             # In this order, a task that is recorded meanwhile counts twice, not never.
             for start in range(0, len(keys), _KEYS_PER_QUERY):
                 among = tasks.c.key.in_(keys[start : start + _KEYS_PER_QUERY])
                 found.update(await connection.scalars(sa.select(tasks.c.key).where(among)))
-            backlog.recorded = (await connection.execute(running)).scalar_one()
+            summaries = map(Batch.FromString, await connection.scalars(open_batches))
+            rows = sum(map(unfinished_rows, summaries))
+            backlog.recorded = rows + (await connection.execute(running)).scalar_one()
             backlog.unrecorded -= found
 
 
 def _full(most: int) -> BatonError:
     return BatonError(
         Code.OVERLOADED,
-        f"the tenant may have {most:,} unfinished tasks (max_backlog). "
+        f"the tenant may have {most:,} unfinished tasks and rows (max_backlog). "
         "Try again when some have finished",
     )

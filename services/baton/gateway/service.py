@@ -65,7 +65,7 @@ def _apis(
     backlogs = Backlogs(mesh.settings.gateway, database)
     return {
         routes.TASKS: TaskApi(mesh, database, assignments, backlogs),
-        routes.BATCHES: BatchApi(mesh, database, assignments, releaser),
+        routes.BATCHES: BatchApi(mesh, database, assignments, backlogs, releaser),
         routes.WORKFLOWS: WorkflowApi(assignments, database),
         routes.MEMORY: MemoryApi(mesh),
         routes.KEYS: KeyApi(keyring, database),

@@ -1,7 +1,6 @@
 """Reading batches and their results."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -12,9 +11,14 @@ from baton.core.submission import Assignment
 from baton.core.values import Blobs
 from baton.mesh.v1.baton_pb2 import Header
 from baton.records.batch_tables import NO_OUTCOME, RowState, batch_rows, batches
-from baton.records.batch_tally import Tally
+from baton.records.batch_tally import Stored, Tally
 from baton.records.task_queries import page_size
-from baton.v1.batch_service_pb2 import Batch, ListBatchesRequest, ListBatchesResponse, RowResult
+from baton.v1.batch_service_pb2 import (
+    Batch,
+    ListBatchesRequest,
+    ListBatchesResponse,
+    RowResult,
+)
 from baton.v1.chat_pb2 import Usage
 from baton.v1.task_pb2 import Error, Task
 
@@ -81,7 +85,7 @@ async def read_results(
     return [_result_of(row, tally.batch.batch_id) for row in rows], stop
 
 
-def within_page(rows: Sequence[sa.Row[Any]]) -> Iterable[sa.Row[Any]]:
+def within_page(rows: Sequence[Stored]) -> Iterable[Stored]:
     """The first row, and as many more as fit in BATCH_PAGE_BYTES."""
     total = 0
     for count, row in enumerate(rows):
@@ -91,7 +95,7 @@ def within_page(rows: Sequence[sa.Row[Any]]) -> Iterable[sa.Row[Any]]:
         yield row
 
 
-def _result_of(row: sa.Row[Any], batch_id: str) -> RowResult:
+def _result_of(row: Stored, batch_id: str) -> RowResult:
     task = Task(
         task_id=row.task_id,
         state=row.state,

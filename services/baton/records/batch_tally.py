@@ -7,7 +7,7 @@ transaction. So the counts are exact, reading them costs one row, and writers ca
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -23,6 +23,8 @@ from baton.v1.batch_service_pb2 import (
     Batch,
     Cause,
 )
+
+Stored: TypeAlias = sa.Row[*tuple[Any, ...]]
 
 _MUTABLE = ("upload_id", "confirmed", "strikes", "leased_until_s")
 STANDING = sa.select(*batches.c["id", "tenant", "summary", *_MUTABLE])
@@ -44,8 +46,9 @@ class Tally:
     leased_until_s: float | None
 
     @classmethod
-    def of(cls, row: sa.Row[Any]) -> Self:
-        return cls(row.id, row.tenant, Batch.FromString(row.summary), *row[3:])
+    def of(cls, row: Stored) -> Self:
+        mutable = {name: getattr(row, name) for name in _MUTABLE}
+        return cls(row.id, row.tenant, Batch.FromString(row.summary), **mutable)
 
     @property
     def owns(self) -> sa.ColumnElement[bool]:

@@ -9,6 +9,7 @@ from baton.gateway.assignments import Assignments
 from baton.gateway.batches.lifecycle import Lifecycle
 from baton.gateway.batches.release import Releaser
 from baton.gateway.callers import Caller
+from baton.gateway.quotas import Backlogs, unfinished_rows
 from baton.gateway.tasks import in_time
 from baton.records import batch_queries, batch_uploads
 from baton.records.batch_tally import Tally, changing, find_tally
@@ -32,12 +33,18 @@ class BatchApi:
     """Each method is the RPC of that name."""
 
     def __init__(
-        self, mesh: Mesh, database: Database, assignments: Assignments, releaser: Releaser
+        self,
+        mesh: Mesh,
+        database: Database,
+        assignments: Assignments,
+        backlogs: Backlogs,
+        releaser: Releaser,
     ) -> None:
         self._releaser = releaser
         self._database = database
         self._tools = ToolCatalogue(mesh)
         self._assignments = assignments
+        self._backlogs = backlogs
         self._lifecycle = Lifecycle(mesh, database)
 
     async def create_batch(
@@ -70,10 +77,14 @@ class BatchApi:
                     then = "no more" if tally.batch.sealed else "the next must follow them"
                     message = f"the batch has been sent {tally.confirmed:,} rows, and {then}"
                     raise BatonError(Code.CONFLICT, message)
+                before = unfinished_rows(tally.batch)
                 await batch_uploads.store_rows(connection, tally, start, rows)
                 if request.last:
                     await batch_uploads.cut_at(connection, tally, end)
                     tally.batch.sealed = True
+                await self._backlogs.admit_rows(
+                    caller.tenant, unfinished_rows(tally.batch) - before
+                )
         self._releaser.wake()
         return api.AddRowsResponse(batch=tally.batch)
 

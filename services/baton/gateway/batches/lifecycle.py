@@ -16,7 +16,7 @@ from baton.gateway.batches.release import cancel_tasks
 from baton.records.batch_queries import read_assignment
 from baton.records.batch_tables import RowState, batch_rows, batches
 from baton.records.batch_tally import Tally, changing, find_tally
-from baton.records.batch_uploads import copy_rows, requeue
+from baton.records.batch_uploads import copy_rows, cut_at, requeue
 from baton.records.database import Database
 from baton.records.task_rows import timestamp
 from baton.runtime.mesh import Mesh
@@ -70,12 +70,11 @@ class Lifecycle:
             task_ids = list(await connection.scalars(started))
             if tally.batch.state != BATCH_STATE_FINISHED:
                 tally.batch.state, tally.batch.pause_reason = BATCH_STATE_CANCELLED, ""
-                tally.batch.sealed, tally.confirmed = True, tally.batch.rows.total
-                # Stranded rows keep their mark, for a repeat of this call to find them by.
-                queued = tally.owns & (_state == RowState.QUEUED) & ~batch_rows.c.stranded
+                tally.batch.sealed = True
+                await cut_at(connection, tally, tally.confirmed)
                 cancelled = batch_rows.update().values(state=RowState.CANCELLED)
-                done = await connection.execute(cancelled.where(queued, batch_rows.c.position >= 0))
-                tally.move(RowState.QUEUED, RowState.CANCELLED, done.rowcount)
+                await connection.execute(cancelled.where(tally.owns, _state == RowState.QUEUED))
+                tally.move(RowState.QUEUED, RowState.CANCELLED, tally.batch.rows.queued)
         await cancel_tasks(self._mesh, tenant, task_ids)
         return tally.batch
 

@@ -10,7 +10,6 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 import sqlalchemy as sa
 import structlog
@@ -23,7 +22,7 @@ from baton.gateway.batches.window import is_failing, room_in
 from baton.records.batch_outcomes import note_waiting
 from baton.records.batch_queries import read_assignment, within_page
 from baton.records.batch_tables import RowState, batch_rows, batches
-from baton.records.batch_tally import STANDING, Tally, changing
+from baton.records.batch_tally import STANDING, Stored, Tally, changing
 from baton.records.database import Database
 from baton.runtime.intake import Watermark
 from baton.runtime.mesh import Mesh
@@ -74,7 +73,8 @@ class Releaser:
         live = (batches.c.state == BATCH_STATE_RUNNING) | (batches.c.leased_until_s > 0)
         async with self._database.connect() as connection:
             tallies = list(map(Tally.of, await connection.execute(STANDING.where(live))))
-        share = slots // max(sum(bool(tally.batch.rows.queued) for tally in tallies), 1)
+        hungry = sum(bool(tally.batch.rows.queued) for tally in tallies)
+        share = slots // max(hungry, 1)
         released, now = 0, time.time()
         for tally in tallies:
             if tally.leased_until_s is None:
@@ -85,7 +85,7 @@ class Releaser:
                 released = max(released, await self._release(tally, share))
         if released == _ROWS_AT_ONCE:
             return 0
-        return _BUSY_POLL_S if tallies else _IDLE_POLL_S
+        return _BUSY_POLL_S if hungry else _IDLE_POLL_S
 
     async def _release(self, seen: Tally, slots: int) -> int:
         await self._watermark.admit(0)
@@ -95,7 +95,7 @@ class Releaser:
             if not outline:
                 return 0
             assignment = await read_assignment(connection, tally)
-        lease, runs = tally.leased_until_s, {}
+        lease, runs = tally.leased_until_s, dict[str, str]()
         task_ids = [row.task_id for row in outline]
         while outline:
             page = [row.task_id for row in within_page(outline[:_ROWS_AT_ONCE])]
@@ -122,7 +122,7 @@ class Releaser:
         runs = await asyncio.gather(*(self._start(tally, assignment, row) for row in rows))
         return {row.task_id: run for row, run in zip(rows, runs, strict=True) if row.stranded}
 
-    async def _start(self, tally: Tally, assignment: Assignment, row: sa.Row[Any]) -> str:
+    async def _start(self, tally: Tally, assignment: Assignment, row: Stored) -> str:
         images = jsonvalue.loads(row.images_json) if row.images_json else {}
         header, blobs = assignment.task(
             tally.tenant, row.task_id, row.input_json, images, at=time.time(), entropy=os.urandom(9)
@@ -136,10 +136,10 @@ class Releaser:
         return header.run
 
 
-async def _claim(connection: AsyncConnection, tally: Tally, slots: int) -> Sequence[sa.Row[Any]]:
+async def _claim(connection: AsyncConnection, tally: Tally, slots: int) -> Sequence[Stored]:
     """The rows to submit. If there are any, the lease has been taken."""
     now, state, position = time.time(), batch_rows.c.state, batch_rows.c.position
-    rows: Sequence[sa.Row[Any]]
+    rows: Sequence[Stored]
     if tally.leased_until_s is not None:
         if tally.leased_until_s > now:
             return []

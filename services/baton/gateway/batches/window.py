@@ -15,7 +15,7 @@ def room_in(tally: Tally, slots: int, now: float) -> int:
     if not rows.succeeded + rows.filtered:
         # Mistakes tend to show at once, so work that is unproven starts small. If it is merely
         # slow, it must not be kept small.
-        doublings = 0 if tally.strikes else min(max(now - batch.create_time.seconds - 1, 0), 20)
+        doublings = 0 if rows.failed else min(max(now - batch.create_time.seconds - 1, 0), 20)
         window = min(window, int(limits.BATCH_FIRST_WINDOW * 2**doublings))
     return min(window - rows.running, rows.queued)
 
