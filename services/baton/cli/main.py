@@ -8,8 +8,10 @@ import typer
 
 from baton.cli import (
     batches,
+    doctor,
     dead_letters,
     export,
+    init,
     keys,
     mcp,
     memory,
@@ -32,7 +34,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Run": (run.run, workflows.plan, workflows.validate),
+    "Run": (init.init, run.run, workflows.plan, workflows.validate),
     "Tasks": (tasks.show, tasks.list_tasks, tasks.cancel),
     "Batches": (
         batches.status,
@@ -44,7 +46,7 @@ _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
         export.export,
     ),
     "People": (people.pending, people.approve, people.deny, people.answer),
-    "Servers": (servers.up, servers.serve, mcp.mcp),
+    "Servers": (servers.up, servers.serve, mcp.mcp, doctor.doctor),
 }
 for panel, commands in _PANELS.items():
     for command in commands:

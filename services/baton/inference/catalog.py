@@ -53,23 +53,27 @@ class Catalog:
         await asyncio.gather(self._cache.close(), *(each.close() for each in self._models.values()))
 
 
-def _open_model(name: str, settings: ModelSettings, replicas: Callable[[], int]) -> Model:
+def open_endpoints(settings: ModelSettings) -> list[Endpoint]:
+    """A model's endpoints. Nothing is loaded or reached until one is asked."""
     cap = settings.max_concurrency
     match settings.backend:
         case "local":
-            # Each replica runs its own copy, and so has nothing to share.
-            endpoint = Endpoint(LocalBackend(settings), "local", cap or SLOTS)
-            return Model(name, settings, [endpoint], lambda: 1)
+            return [Endpoint(LocalBackend(settings), "local", cap or SLOTS)]
         case "openai":
-            endpoints = [
+            return [
                 Endpoint(OpenAIBackend.from_settings(settings, url), url, cap)
                 for url in settings.urls
             ]
         case "triton":
             from baton.inference.triton.backend import TritonBackend
 
-            endpoints = [Endpoint(TritonBackend(settings, url), url, cap) for url in settings.urls]
-    return Model(name, settings, endpoints, replicas)
+            return [Endpoint(TritonBackend(settings, url), url, cap) for url in settings.urls]
+
+
+def _open_model(name: str, settings: ModelSettings, replicas: Callable[[], int]) -> Model:
+    # Each replica runs its own copy of a local model, and so has nothing to share.
+    sharers = (lambda: 1) if settings.backend == "local" else replicas
+    return Model(name, settings, open_endpoints(settings), sharers)
 
 
 def _read_prompt(request: GenerateRequest, settings: ModelSettings) -> Prompt:

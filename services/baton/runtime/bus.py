@@ -72,6 +72,11 @@ class Bus:
     def connected(self) -> bool:
         return self._client.is_connected
 
+    @property
+    def greeting(self) -> Json:
+        """What the server said of itself on connecting. nats-py makes only part of it public."""
+        return self._client._server_info
+
     def new_inbox(self) -> str:
         return self._client.new_inbox()
 
@@ -210,10 +215,13 @@ async def background(work: Coroutine[Any, Any, None]) -> AsyncIterator[asyncio.T
 
 
 @asynccontextmanager
-async def connect(url: str, settings: Settings | None = None) -> AsyncIterator[Bus]:
+async def connect(
+    url: str, settings: Settings | None = None, wait_s: float = _CONNECT_S
+) -> AsyncIterator[Bus]:
     """Connect, waiting a little for a server that is still starting."""
     client = Client()
-    await _dial(client, url, _credentials(settings) if settings and settings.nats.url else {})
+    credentials = _credentials(settings) if settings and settings.nats.url else {}
+    await _dial(client, url, credentials, wait_s)
     bus = Bus(client)
     try:
         async with bus.listen(f"{bus._inbox}.*", bus._receive_reply):
@@ -239,7 +247,7 @@ def _credentials(settings: Settings) -> dict[str, Any]:
     }
 
 
-async def _dial(client: Client, url: str, credentials: dict[str, Any]) -> None:
+async def _dial(client: Client, url: str, credentials: dict[str, Any], wait_s: float) -> None:
     cause: Exception | None = None
     refused = asyncio.Event()
 
@@ -265,7 +273,7 @@ async def _dial(client: Client, url: str, credentials: dict[str, Any]) -> None:
     )
     refusal = asyncio.ensure_future(refused.wait())
     try:
-        await asyncio.wait([dialling, refusal], timeout=_CONNECT_S, return_when="FIRST_COMPLETED")
+        await asyncio.wait([dialling, refusal], timeout=wait_s, return_when="FIRST_COMPLETED")
     finally:
         dialling.cancel()
         refusal.cancel()

@@ -128,9 +128,12 @@ def _load_tokenizer(model: str, setting: str) -> Tokenizer:
     return tokenizer
 
 
-def _find(model: str, setting: str, *alternatives: str) -> Path:
-    """The first of some files that a model has. One already here is never fetched again."""
-    cause = ""
+def is_downloaded(model: str) -> bool:
+    """Whether a `SentenceEncoder` would find its weights on this machine."""
+    return _find_here(model, "embedding.model", *_ONNX_FILES) is not None
+
+
+def _find_here(model: str, setting: str, *alternatives: str) -> Path | None:
     try:
         for file in alternatives:
             folder = Path(model)
@@ -139,6 +142,14 @@ def _find(model: str, setting: str, *alternatives: str) -> Path:
                 return Path(path)
     except ValueError as error:  # Neither a folder nor a repository's name.
         raise BatonError(Code.INVALID_CONFIG, f"{error} Check {setting}") from None
+    return None
+
+
+def _find(model: str, setting: str, *alternatives: str) -> Path:
+    """The first of some files that a model has. One already here is never fetched again."""
+    if path := _find_here(model, setting, *alternatives):
+        return path
+    cause = ""
     for file in alternatives:
         try:
             return Path(hf_hub_download(model, file))

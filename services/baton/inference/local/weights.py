@@ -26,13 +26,18 @@ _SMOLLM_PRE_TOKENIZERS = ["Digits", "ByteLevel"]
 _STORED_AS = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
 
 
+def gguf_path(name: str) -> Path:
+    """Where a Hugging Face model's GGUF file is kept, once it has been made."""
+    return platformdirs.user_cache_path("baton") / "models" / f"{name.replace('/', '--')}.gguf"
+
+
 def prepare_gguf(name: str) -> Path:
     """The GGUF file of a Hugging Face model of the SmolLM2 family, made on first use.
 
     Blocks for as long as the download and conversion take, showing progress on standard error.
     Concurrent callers, in any process, share one conversion.
     """
-    path = platformdirs.user_cache_path("baton") / "models" / f"{name.replace('/', '--')}.gguf"
+    path = gguf_path(name)
     if path.exists():
         return path
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -33,6 +33,19 @@ async def upgrade(location: Location) -> None:
         raise location.unavailable(error) from None
 
 
+def known_revisions() -> list[str]:
+    """This release's revisions, oldest first."""
+    return sorted(path.name.partition("_")[0] for path in _FOLDER.glob("versions/[0-9]*.py"))
+
+
+def current_revision(connection: Connection) -> str | None:
+    """The database's revision. None if it has no schema yet."""
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    return revision
+
+
 async def _upgrade(location: Location) -> None:
     if location.is_sqlite:
         _create_sqlite(Path(str(location.url.database)))
@@ -61,10 +74,7 @@ def _create_sqlite(path: Path) -> None:
 def _apply_revisions(connection: Connection, location: Location) -> None:
     if not location.is_sqlite:  # SQLite's transaction is a lock already.
         connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _POSTGRES_LOCK})
-    known = sorted(path.name.partition("_")[0] for path in _FOLDER.glob("versions/[0-9]*.py"))
-    current = None
-    if inspect(connection).has_table("alembic_version"):
-        current = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    known, current = known_revisions(), current_revision(connection)
     if current == known[-1]:
         return
     if current is not None and current not in known:

@@ -1,0 +1,1 @@
+"""Tries each part that a configuration depends on, and stores nothing in any of them."""

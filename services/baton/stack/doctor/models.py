@@ -1,0 +1,69 @@
+"""Models: one tiny call to each endpoint, with no retries. No local model is downloaded for it."""
+
+import asyncio
+import time
+
+from baton.config.models import EmbeddingSettings, ModelSettings
+from baton.config.settings import Settings
+from baton.core.errors import BatonError
+from baton.inference.backend import Misconfigured, Overloaded, Prompt, Setback, Unreachable
+from baton.inference.catalog import open_endpoints
+from baton.inference.embedding import open_embedder
+from baton.inference.endpoint import Endpoint
+from baton.inference.local.encoders import is_downloaded
+from baton.inference.local.weights import gguf_path
+from baton.stack.doctor.finding import Finding, Findings, failed, ok, warning
+from baton.v1.chat_pb2 import Message
+
+_GREETING = [Message(role="user", content="Say OK.")]
+_ANSWER_TOKENS = 16
+
+
+async def examine(name: str, settings: Settings) -> Findings:
+    model = settings.models[name].anchored_at(settings.config_dir)
+    if model.backend == "local" and not model.path and not gguf_path(model.model).exists():
+        yield _not_downloaded(model.model)
+        return
+    for finding in await asyncio.gather(*(_ask(name, model, e) for e in open_endpoints(model))):
+        yield finding
+
+
+async def _ask(name: str, model: ModelSettings, endpoint: Endpoint) -> Finding:
+    where, began = endpoint.address, time.monotonic()
+    prompt = Prompt(_GREETING, params={**model.params, "max_tokens": _ANSWER_TOKENS})
+    try:
+        await endpoint.backend.generate(prompt)
+    except Misconfigured as problem:
+        return failed(f"{where}: {problem}", f"Correct models.{name}.{problem.setting}")
+    except Overloaded as setback:
+        return warning(f"{where} is busy: {setback}", "Try again, or raise the server's limits")
+    except Unreachable as setback:
+        return failed(f"{where}: {setback}", f"Start the server, or correct models.{name}.url")
+    except Setback as setback:
+        return failed(f"{where}: {setback}", "Read the server's log: it may still be loading")
+    except BatonError as error:
+        return failed(f"{where}: {error.message}", f"Correct models.{name}.params")
+    finally:
+        await endpoint.backend.close()
+    return ok(
+        f"{model.model or model.path} at {where} answered in {time.monotonic() - began:.1f} s"
+    )
+
+
+async def examine_embedding(settings: EmbeddingSettings) -> Findings:
+    embedder = open_embedder(settings)
+    try:
+        if settings.backend == "local" and not is_downloaded(settings.model):
+            yield _not_downloaded(settings.model)
+        else:
+            (vector,) = await embedder.embed(["OK"])
+            yield ok(f"{embedder.name} gives {len(vector) // 4} dimensions")
+    except BatonError as error:
+        yield failed(error.message, "Start its server, or correct the `embedding` settings")
+    finally:
+        await embedder.close()
+
+
+def _not_downloaded(model: str) -> Finding:
+    fact = f"{model} is not downloaded yet, so it was not tried"
+    return warning(fact, "Its first use downloads it, and needs to reach huggingface.co")
