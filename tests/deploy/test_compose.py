@@ -1,0 +1,43 @@
+"""The Compose file's own parts agree with each other and with the code."""
+
+import re
+import subprocess
+
+import yaml
+
+from baton.config.load import load_settings
+from baton.stack.services import SERVICES
+from tests.deploy.chart import ROOT
+from tests.support.nats import nats_program
+
+INFRA = ROOT / "infra"
+SECRET = "5k0123456789abcdef"
+CONTAINERS = yaml.safe_load(re.sub(r"\$\{\w+:\?}", SECRET, (INFRA / "compose.yaml").read_text()))[
+    "services"
+]
+
+
+def test_every_service_runs_and_is_scraped():
+    assert all(CONTAINERS[name]["command"] == ["serve", name] for name in SERVICES)
+    (job,) = yaml.safe_load((INFRA / "compose/prometheus.yaml").read_text())["scrape_configs"]
+    assert set(job["dns_sd_configs"][0]["names"]) == set(SERVICES)
+
+
+def test_mounted_files_exist_and_ports_stay_on_loopback():
+    for container in CONTAINERS.values():
+        sources = (volume.partition(":")[0] for volume in container["volumes"])
+        assert all((INFRA / source).exists() for source in sources if source.startswith("./"))
+        assert all(port.startswith("127.0.0.1:") for port in container.get("ports", ()))
+
+
+def test_baton_and_nats_take_their_configurations(monkeypatch):
+    for name, value in CONTAINERS["gateway"]["environment"].items():
+        monkeypatch.setenv(name, value)
+    settings = load_settings(INFRA / "compose/baton/baton.yaml")
+    assert settings.gateway.bootstrap_key.get_secret_value() == SECRET
+    assert settings.nats.password.get_secret_value() == SECRET
+
+    config = INFRA / "compose/nats.conf"
+    assert f"max_file_store: {settings.nats.max_bytes}\n" in config.read_text()
+    check = [nats_program(), "-t", "--config", config]
+    subprocess.run(check, env=CONTAINERS["nats"]["environment"], check=True)
