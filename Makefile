@@ -107,3 +107,62 @@ test: prometheus
 
 prometheus:
 	infra/dev/install-prometheus.sh
+
+.PHONY: kubernetes test-image
+test: kubernetes
+
+kubernetes: ## Install Helm and a Kubernetes control plane into .tools, for the chart's tests
+	infra/dev/install-kubernetes.sh
+
+test-image: setup ## Build the image with buildah and run a task in it. Needs root and debootstrap
+	infra/dev/test-image.sh
+
+.PHONY: grpcurl
+test: grpcurl
+
+grpcurl:
+	infra/dev/install-grpcurl.sh
+
+.PHONY: bench-batch
+bench-batch: setup ## Compare a batch of 200,000 rows with one of 20,000: time and memory
+	$(BIN)/python -m bench.batch
+
+.PHONY: bench bench-peers bench-targets bench-each bench-soak bench-report bench-lock
+BENCH_TARGETS := busy waiting length scaling imports costs
+
+bench: setup .tools/peers/.installed ## Race the peers, measure each target, and update docs/performance.md
+	$(MAKE) --jobs=1 bench-peers bench-targets bench-each bench-report
+
+bench-peers: bench-servers .tools/peers/.installed ## Race Celery, DBOS, LangGraph and Temporal: ARGS="--help"
+	$(BIN)/python -m bench.peers $(ARGS)
+
+bench-targets: $(BENCH_TARGETS:%=bench-%) ## Run bench-busy, -waiting, -length, -scaling, -imports and -costs
+
+.PHONY: bench-servers $(BENCH_TARGETS:%=bench-%)
+$(BENCH_TARGETS:%=bench-%): bench-%: bench-servers
+	$(BIN)/python -m bench.targets.$* $(ARGS)
+
+bench-each: bench-servers ## Compare an `each` of 1,000 items with one of 100
+	$(BIN)/python -m bench.each $(ARGS)
+
+bench-soak: bench-servers ## Watch each service's memory over 100,000 tasks, with and without outages
+	$(BIN)/python -m bench.soak $(ARGS)
+
+bench-report: setup ## Write the saved results into docs/performance.md
+	$(BIN)/python -m bench.report
+
+bench-lock: | $(UV) ## Lock the peers' versions
+	$(UV) pip compile --quiet --universal --python-version 3.11 --no-annotate \
+		--custom-compile-command "make bench-lock" bench/peers/requirements.in \
+		--output-file bench/peers/requirements.lock
+
+bench-servers: setup
+	infra/dev/install-postgres.sh
+
+.tools/peers/.installed: bench/peers/install.sh bench/peers/requirements.lock | $(BIN)/python $(UV)
+	UV="$(UV)" bench/peers/install.sh
+	@touch $@
+
+.PHONY: docs
+docs: setup ## Write the reference tables of the docs from the code
+	$(BIN)/python -m tests.docs.reference

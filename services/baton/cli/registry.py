@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from baton.cli.options import Config, Server
-from baton.cli.session import RECORDS_ONLY, with_client
+from baton.cli.session import with_client
 from baton.cli.terminal import print_result
 
 if TYPE_CHECKING:
@@ -23,9 +23,7 @@ def register(
     config: Config = None,
 ) -> None:
     """Store a workflow as its name's next version, and print NAME@VERSION."""
-    kept = with_client(
-        config, server, lambda client: client.register_workflow(file, name=name), RECORDS_ONLY
-    )
+    kept = with_client(config, server, lambda client: client.register_workflow(file, name=name))
     print(f"{kept.name}@{kept.version}")
 
 

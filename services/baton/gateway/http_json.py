@@ -60,7 +60,7 @@ def words_of(enum: EnumDescriptor) -> dict[str, int]:
 
 def to_json(message: Message) -> dict[str, Json]:
     """Every field, as null if it is unset. Of alternatives, only the one that is set."""
-    shown = {}
+    shown: dict[str, Json] = {}
     for name, field in fields_of(message.DESCRIPTOR).items():
         value = getattr(message, field.name)
         if field.has_presence and not message.HasField(field.name):

@@ -77,6 +77,7 @@ class _Schemas(dict[str, Json]):
         return schema | {"additionalProperties": False} | exclusive
 
     def field(self, field: Field, *, sent: bool) -> Json:
+        schema: Json
         if http_json.is_map(field):
             schema = {"type": "object", "additionalProperties": {"type": "string"}}
         elif field.is_repeated:
@@ -148,6 +149,7 @@ def _parameter(name: str, place: str, schema: Json) -> Json:
 def _successes(route: Route, schemas: _Schemas) -> dict[str, Json]:
     response = route.rpc.output_type
     shown = response.fields_by_name[route.gives].message_type if route.gives else response
+    assert shown is not None
     schema = schemas.reference(shown, sent=False)
     if route.rpc.server_streaming:
         about = (

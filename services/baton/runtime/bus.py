@@ -253,6 +253,8 @@ async def _dial(client: Client, url: str, credentials: dict[str, Any], wait_s: f
 
     async def on_error(error: Exception) -> None:
         nonlocal cause
+        if refused.is_set() and not dialling.done():
+            return  # What follows a refusal, such as a broken pipe, would hide it.
         if str(error) != str(cause):
             log.warning("trouble with NATS", cause=str(error) or type(error).__name__)
         cause = error
