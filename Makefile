@@ -34,6 +34,7 @@ lint: setup ## Check style, types, layers, protos and generated code
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/buf lint
+	$(BIN)/buf breaking --against tests/compatibility/protos.binpb
 	infra/dev/check-generated.sh
 
 demo: setup ## Run a goal and a workflow on the local model

@@ -2,20 +2,14 @@
 
 import asyncio
 import json
-import os
 import signal
-import sys
-from asyncio.subprocess import PIPE
-from collections import Counter
 
 import pytest
 
 import baton
-from tests.support.model_server import last_text, scripted_model
-from tests.support.stack import scripted_settings
+from tests.support.folder import PATIENCE_S, user_folder
 from tests.support.waiting import until
 
-PATIENCE_S = 180
 TWO_STEPS = {
     "steps": {
         "first": {"prompt": "first {{ input.x }}"},
@@ -25,57 +19,14 @@ TWO_STEPS = {
 RUN = ("run", "-w", "work.yaml", "-i", "rows.jsonl", "-o", "out.jsonl")
 
 
-class Folder:
-    """A user's folder, with a model that never answers the prompts in `held`."""
-
-    def __init__(self, path):
-        self.path = path
-        self.held = set()
-        self.answered = Counter()
-        self.processes = []
-
-    async def script(self, body):
-        if (prompt := last_text(body)) in self.held:
-            await asyncio.Future()
-        self.answered[prompt] += 1
-        return prompt.split()[-1]
-
-    async def start(self, *arguments):
-        command = (sys.executable, "-m", "baton", *arguments)
-        process = await asyncio.create_subprocess_exec(
-            *command, cwd=self.path, stdin=PIPE, stdout=PIPE, stderr=PIPE
-        )
-        self.processes.append(process)
-        return process
-
-    async def run(self, *arguments, given=b""):
-        process = await self.start(*arguments)
-        out, err = await asyncio.wait_for(process.communicate(given), PATIENCE_S)
-        return process.returncode, out.decode(), err.decode()
-
-    def broker_is_alive(self):
-        pid = int((self.path / ".baton/nats/server.lock").read_text())
-        try:
-            os.kill(pid, 0)
-        except ProcessLookupError:
-            return False
-        return True
-
-
 @pytest.fixture
 async def folder(tmp_path):
-    folder = Folder(tmp_path)
-    async with scripted_model(folder.script) as folder.model:
-        settings = {"models": scripted_settings(folder.model), "nats": {"ack_wait_s": 3}}
-        (tmp_path / "baton.yaml").write_text(json.dumps(settings))
-        (tmp_path / "work.yaml").write_text(json.dumps(TWO_STEPS))
+    (tmp_path / "work.yaml").write_text(json.dumps(TWO_STEPS))
+    async with user_folder(tmp_path) as folder:
         yield folder
-    for process in folder.processes:
-        if process.returncode is None:
-            process.kill()
-            await process.wait()
 
 
+@pytest.mark.timeout(400)
 async def test_a_batch_outlives_ctrl_c_and_sigkill_and_runs_only_when_asked(folder, rows_file):
     rows_file(range(12))
     output = folder.path / "out.jsonl"
@@ -84,9 +35,12 @@ async def test_a_batch_outlives_ctrl_c_and_sigkill_and_runs_only_when_asked(fold
     async def run_until_stuck_at(*rows):
         folder.held = {f"second {row}" for row in rows}
         process = await folder.start(*RUN)
-        expected = 24 - len(rows)
-        await until(lambda: folder.answered.total() >= expected, PATIENCE_S)
-        await until(lambda: folder.model.running == len(rows), PATIENCE_S)
+
+        def stuck():
+            return len(folder.answered) == 24 - len(rows) and folder.model.running == len(rows)
+
+        await until(lambda: stuck() or process.returncode is not None, PATIENCE_S)
+        assert process.returncode is None, await process.stderr.read()
         return process
 
     process = await run_until_stuck_at(3, 4, 5)
@@ -123,6 +77,22 @@ async def test_a_missing_column_is_refused_before_anything_starts(folder):
     assert (status, out) == (2, "")
     assert "'text'" in err
     assert not (folder.path / ".baton").exists()
+
+
+async def test_ctrl_c_is_heard_while_a_pipe_is_quiet(folder, start_stack):
+    stack = await start_stack(services=["gateway"])
+    process = await folder.start(
+        "run", "-w", "work.yaml", "-i", "-", "--server", stack.running.grpc
+    )
+    process.stdin.write(b"x\n" + b"%s\n" % (b"a" * 100) * 1_100)
+
+    async def rows_arrived():
+        return [batch async for batch in stack.client.list_batches() if batch.rows.total]
+
+    await until(rows_arrived, PATIENCE_S)
+    process.send_signal(signal.SIGINT)
+
+    assert await process.wait() == 130
 
 
 async def test_one_python_call_runs_rows_whose_conversations_can_be_exported(folder):

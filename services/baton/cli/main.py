@@ -8,8 +8,8 @@ import typer
 
 from baton.cli import (
     batches,
-    doctor,
     dead_letters,
+    doctor,
     export,
     init,
     keys,

@@ -35,7 +35,9 @@ class Prices(Section):
     """What a million tokens cost, in the user's own currency."""
 
     input: NonNegativeFloat = 0.0
+    """Of tokens read."""
     output: NonNegativeFloat = 0.0
+    """Of tokens written."""
 
 
 class ModelSettings(Section):

@@ -80,7 +80,9 @@ class NatsSettings(Section):
     url: Annotated[str, AfterValidator(_check_nats_url)] | None = Field(default=None, repr=False)
     """One server, or several with commas between. Absent: a private nats-server."""
     user: str | None = None
+    """With `password`."""
     password: SecretStr | None = None
+    """Best given as BATON_NATS__PASSWORD."""
     token: SecretStr | None = None
     """In place of a user and password."""
     credentials_file: Path | None = None
@@ -114,7 +116,9 @@ class GatewaySettings(Section):
     """Where the API listens, and whom it serves."""
 
     grpc: Address = "127.0.0.1:50051"
+    """HOST:PORT of the gRPC API."""
     http: Address = "127.0.0.1:8080"
+    """HOST:PORT of the HTTP API, the console, the probes and the metrics."""
     tls: ServerTls | None = None
     """For both addresses, probes and metrics included."""
     bootstrap_key: Annotated[SecretStr, AfterValidator(_check_key)] | None = None

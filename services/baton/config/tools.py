@@ -39,10 +39,13 @@ class McpServer(Section):
     command: list[_Text] = Field(default_factory=list)
     """A program and its arguments, started in the configuration's folder."""
     env: dict[str, str] = Field(default_factory=dict, repr=False)
+    """The environment of `command`."""
     url: str | None = Field(default=None, repr=False)
     """A streamable HTTP endpoint."""
     headers: dict[str, str] = Field(default_factory=dict, repr=False)
+    """Sent to `url`."""
     timeout: Seconds = limits.TOOL_TIMEOUT_S
+    """For one call."""
     read_only: list[_Text] = Field(default_factory=list)
     """Globs of the server's own names for the tools that have no side effects."""
     idempotent: list[_Text] = Field(default_factory=list)
@@ -96,6 +99,7 @@ class PolicyRule(Section):
     tool: _Text = "*"
     """A glob of tool names."""
     tenant: _Text | None = None
+    """Absent: every tenant."""
     when: _Text | None = None
     """An expression over `args`, `tool` and `tenant`."""
     decision: Literal["permit", "deny", "ask"]

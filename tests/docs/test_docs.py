@@ -1,0 +1,74 @@
+"""The manual agrees with the code."""
+
+import re
+import shlex
+
+import pytest
+import typer.main
+
+from baton.cli.main import app
+from baton.config.settings import Settings
+from baton.core import limits
+from baton.core.errors import Code
+from baton.core.validation import Catalogue, check_plan
+from baton.formats.yaml_file import parse_yaml
+from tests.docs.reference import DOCS, PAGES, commands, current
+
+ROOT = DOCS.parent
+MANUAL = sorted([*DOCS.glob("*.md"), *ROOT.glob("*.md"), ROOT / "examples/README.md"])
+each_page = pytest.mark.parametrize("page", MANUAL, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+def blocks(page, *languages):
+    return re.findall(rf"(?ms)^```(?:{'|'.join(languages)})\n(.*?)^```", page.read_text())
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_reference_tables_are_current(name):
+    assert (DOCS / name).read_text() == current(name), "run `make docs`"
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@each_page
+def test_workflows_and_configurations_are_valid(page):
+    for text in blocks(page, "yaml"):
+        data = parse_yaml(text, page.name, Code.INVALID_INPUT).data
+        if "steps" in data:
+            check_plan(data, Catalogue())
+        elif page.name != "deploy.md":  # Whose YAML is the chart's values.
+            Settings(**data)
+
+
+@each_page
+def test_commands_and_their_flags_exist(page):
+    known = dict(commands(typer.main.get_command(app), "baton"))
+    for text in blocks(page, "sh", "bash", "shell", "console", ""):
+        for line in re.findall(r"(?m)^(?:\S*/)?(baton .*)", text.replace("\\\n", " ")):
+            words = shlex.split(line.partition(" | ")[0], comments=True)
+            command = known.get(" ".join(words[:3])) or known[" ".join(words[:2])]
+            flags = {flag for each in command.params for flag in each.opts}
+            assert {
+                word.partition("=")[0] for word in words if re.match(r"--?\w", word)
+            } <= flags, line
+
+
+def test_every_page_is_in_the_readme():
+    readme = (ROOT / "README.md").read_text()
+
+    assert [page.name for page in DOCS.glob("*.md") if f"(docs/{page.name})" not in readme] == []
+
+
+def test_limits_agree_with_each_other():
+    assert limits.INLINE_VALUE_BYTES < limits.BATON_STATE_BYTES < limits.MESSAGE_BYTES < limits.MIB
+    assert limits.MAX_ANSWER_BYTES + limits.BATON_STATE_BYTES < limits.MESSAGE_BYTES
+    assert 2 * limits.MAX_VALUE_BYTES <= limits.MAX_TRAIL_BYTES < limits.MAX_API_MESSAGE_BYTES
+    assert limits.SUSPECT_DELIVERIES + limits.MAX_STRIKES < limits.MAX_DELIVERIES
+    assert limits.SILENT_SERVICE_BEATS < limits.SILENT_CALLER_BEATS
+    assert limits.MAX_ITEMS <= limits.DEFAULT_BUDGET_STEPS
+    assert Settings().nats.ack_wait_s > limits.FRESH_BATON_S
