@@ -1,0 +1,48 @@
+import json
+from collections import Counter
+
+import pytest
+import sqlalchemy as sa
+
+from baton.records.database import open_database
+from baton.records.task_tables import tasks
+from tests.chaos import work
+from tests.chaos.audit import Findings, audit
+from tests.chaos.bank import read_book
+from tests.chaos.run import Trial, run
+
+FAULTS = (
+    "executor frozen",
+    "NATS leader of ledgers killed",
+    "executor killed, database and model away",
+    "NATS cluster killed",
+)
+
+
+@pytest.mark.timeout(900)
+async def test_nothing_is_lost_or_doubled_in_a_short_chaos_run(tmp_path, postgres_url):
+    trial = Trial(400, faults=FAULTS, replicated=("executor",), ack_wait_s=2, outage_s=3)
+    report = await run(trial, tmp_path, postgres_url)
+    assert report.findings == Findings()
+    assert not any(report.left_in_nats.values())
+    assert tuple(report.recovery_s) == FAULTS
+
+
+async def test_the_audit_finds_each_kind_of_harm(start_stack, tmp_path):
+    stack = await start_stack(work.fickle_model(), tools=work.TOOLS)
+    path = tmp_path / "book.jsonl"
+    for number in range(4):
+        await stack.client.wait(await work.submit(stack.client, number, path))
+    await stack.stop()  # The recorder catches up on its way out.
+    book = read_book(path)
+    book += [entry for entry in book if (entry["task"], entry["tool"]) == ("1", "pay")]
+    async with open_database(stack.settings) as database:
+        async with database.begin() as connection:
+            other = json.dumps({"seed": "another", "pay": "", "notify": ""})
+            await connection.execute(
+                sa.update(tasks).where(tasks.c.task_id == "2").values(output_json=other)
+            )
+        findings, _ = await audit(database, 5, {"3": ("another run", "")}, book, Counter())
+    assert findings == Findings(
+        blind_repeats=["1"], mixed_histories=["2"], results_doubled=["3"], tasks_lost=["4"]
+    )

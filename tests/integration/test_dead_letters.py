@@ -1,0 +1,83 @@
+import pytest
+from sqlalchemy.exc import SQLAlchemyError
+from structlog.testing import capture_logs
+
+from baton.core import limits, routing
+from baton.mesh.v1.baton_pb2 import Baton
+from baton.recorder.writing import Writer
+from baton.runtime.streams import DEAD, HOPS, LEDGERS, message_count
+from tests.support.processes import Deployment
+from tests.support.waiting import until
+
+GREET = {"greet": {"prompt": "Say hello"}}
+QUEUE = HOPS.subject("executor", "default", "single")
+
+
+@pytest.fixture
+async def stack(start_stack, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_DELIVERIES", 2)
+    with capture_logs():  # Drawing each expected traceback would take most of the time.
+        yield await start_stack(lambda _: "Hello")
+
+
+@pytest.fixture
+def baton(nats_server, tmp_path):
+    deployment = Deployment(tmp_path / "operator", nats={"url": nats_server.url})
+    return lambda *arguments: deployment.command("dead-letters", *arguments)
+
+
+async def until_dead(stack, count):
+    async def counted():
+        return await message_count(stack.running.mesh.bus, DEAD) == count
+
+    await until(counted)
+
+
+async def test_messages_that_make_no_sense_are_set_aside_and_block_nothing(stack, baton):
+    bus = stack.running.mesh.bus
+    orphan = Baton(format=1, key="f" * 32, hop=b"hop", revision=1).SerializeToString()
+    for junk in (b"\xff\xff", b"", Baton(format=7).SerializeToString(), orphan):
+        await bus.append(QUEUE, junk)
+    await bus.append(LEDGERS.subject("junk"), b"\xff\xff")
+    assert (await stack.run(GREET)).output == "Hello"
+    await until_dead(stack, 5)
+    assert not await message_count(bus, HOPS)
+    listed = (await baton("list")).stdout
+    assert listed.count(f"  {QUEUE}  -  cannot be decoded") == 3
+    assert listed.count(f"  {QUEUE}  -  BatonError: the ledger {'f' * 32} lacks") == 1
+    assert listed.count("  baton.ledgers.junk  -  cannot be decoded") == 1
+
+
+async def test_a_replayed_baton_carries_its_task_on(stack, baton, monkeypatch):
+    with monkeypatch.context() as broken:
+        broken.setattr(routing, "advance", lambda *_: 1 / 0)
+        first = await stack.submit(GREET)
+        await until_dead(stack, 1)
+        second = await stack.submit(GREET)
+        await until_dead(stack, 2)
+    assert (await baton("replay", "2")).returncode == 0
+    assert (await stack.client.wait(second, timeout=60)).output == "Hello"
+    [line] = (await baton("list")).stdout.splitlines()
+    assert line == f"1  {QUEUE}-new  {first}  ZeroDivisionError: division by zero"
+
+
+async def test_replayed_entries_reach_the_database(stack, baton, monkeypatch):
+    async def refuse(*_):
+        raise SQLAlchemyError
+
+    with monkeypatch.context() as broken:
+        broken.setattr(Writer, "write", refuse)
+        task = await stack.run(GREET)
+        await until_dead(stack, 2)
+    assert (await baton("replay", "--all")).stderr.splitlines()[-1] == "replayed 2"
+    await until(stack.broker_is_clear)
+    assert await stack.client.get(task.task_id) == task
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"), [(["9"], "there is no dead letter 9"), ([], "numbers or --all")]
+)
+async def test_replay_refuses_to_guess(stack, baton, arguments, cause):
+    refused = await baton("replay", *arguments)
+    assert refused.returncode == 2
+    assert cause in refused.stderr

@@ -1,0 +1,115 @@
+"""NATS in memory, as unkind as `baton.core.effects` allows it to be."""
+
+from dataclasses import dataclass
+
+from baton.core import effects
+from baton.core.effects import Record
+from baton.mesh.v1.baton_pb2 import Baton, Entry
+
+
+@dataclass(eq=False)
+class Message:
+    """A baton, or a ledger entry for the recorder. It stays until it is acknowledged."""
+
+    body: Baton | Entry
+    revision: int = 0
+    deliveries: int = 0
+    holder: object = None
+
+
+class Broker:
+    """Holds one task id's ledger, values, timers, tombstone and queues."""
+
+    def __init__(self, rng, window_s, on_append):
+        self.now = 1000.0
+        self.trouble = 0.0
+        """The chance that an operation goes as badly as it may."""
+        self.stale_reads = 0
+        self.ledger = []
+        self.values = {}
+        self.timers = {}
+        self.tombstone = None
+        self.messages = []
+        self.window_s = window_s
+        self._rng = rng
+        self._on_append = on_append
+        self._past = [None]
+        """Every answer that a read of the ledger has ever been due."""
+        self._sent_at = {}
+
+    def latest(self):
+        return _record(self.ledger[-1] if self.ledger else None)
+
+    def do(self, effect):
+        match effect:
+            case effects.Read():
+                return _record(self._rng.choice(self._past[-4:])) if self._lags() else self.latest()
+            case effects.TakeTurn():
+                return _record(self._rng.choice([None, *self._past[-2:]]))
+            case effects.Append(entry, revision):
+                return self._append(entry, revision)
+            case effects.Put(run, blobs):
+                self.values.setdefault(run, {}).update(blobs)
+            case effects.Get(run, value):
+                return None if self._lags() else self.value(run, value)
+            case effects.Send(dispatches):
+                for dispatch in dispatches:
+                    self.queue(dispatch.baton)
+            case effects.Schedule(dispatch, at):
+                self.timers[dispatch.header.run, dispatch.hop.id] = at, dispatch.baton
+            case effects.ReadTombstone():
+                return self.tombstone
+            case effects.Bury(header):
+                self.tombstone = header.run
+            case effects.Discard(run):
+                self.values.pop(run, None)
+                self.timers = {key: timer for key, timer in self.timers.items() if key[0] != run}
+            case effects.Erase(_, revision):
+                self.ledger = [stored for stored in self.ledger if stored[0] > revision]
+                self.messages = [m for m in self.messages if not 0 < m.revision <= revision]
+                self._past.append(self.ledger[-1] if self.ledger else None)
+        return None
+
+    def value(self, run, value):
+        return self.values.get(run, {}).get(value.digest) if value.size else value.data
+
+    def queue(self, baton):
+        message_id = baton.hop, baton.answer.SerializeToString()
+        if self.now - self._sent_at.get(message_id, 0) >= self.window_s:
+            self._sent_at[message_id] = self.now
+            self.messages.append(Message(baton))
+
+    def fire_timers(self):
+        for key, (at, baton) in list(self.timers.items()):
+            if at <= self.now:
+                self.queue(baton)
+                del self.timers[key]
+
+    def ack(self, message):
+        """Accepted from anybody who once held the message."""
+        if message in self.messages:
+            self.messages.remove(message)
+
+    def matches(self, revision):
+        return revision == (self.ledger[-1][0] if self.ledger else 0)
+
+    def _append(self, entry, revision):
+        # A cluster also refuses while another write, which may come to nothing, is in flight.
+        if not self.matches(revision) or self._rng.random() < self.trouble / 2:
+            return None
+        revision, data = len(self._past), entry.SerializeToString()
+        self.ledger.append((revision, data))
+        self._past.append(self.ledger[-1])
+        stored = Entry.FromString(data)
+        self.messages.append(Message(stored, revision))
+        self._on_append(stored)
+        return None if self._rng.random() < self.trouble else revision
+
+    def _lags(self):
+        lags = self._rng.random() < self.trouble
+        self.stale_reads += lags
+        return lags
+
+
+def _record(stored):
+    return stored and Record(Entry.FromString(stored[1]).state, stored[0])

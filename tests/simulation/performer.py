@@ -1,0 +1,183 @@
+"""Stands in for the executor, verifier and planner. No two of its answers are alike."""
+
+from baton.core import limits
+from baton.core.errors import Code
+from baton.core.outcomes import (
+    Asked,
+    Devised,
+    Entered,
+    Failed,
+    Intends,
+    Note,
+    Produced,
+    Proposed,
+    Report,
+    Returned,
+    Skipped,
+    Turned,
+)
+from baton.core.program import program_of
+from baton.core.tree import is_whole_step, lineage
+from baton.core.values import Blobs, is_set
+from baton.mesh.v1 import baton_pb2
+from baton.mesh.v1.baton_pb2 import Parts, Value
+from baton.v1.chat_pb2 import Usage
+from baton.v1.event_pb2 import (
+    STEP_STATE_FAILED,
+    STEP_STATE_VERIFIED,
+    Event,
+    ModelCalled,
+    Planned,
+)
+from baton.v1.task_pb2 import (
+    QUESTION_KIND_APPROVAL,
+    QUESTION_KIND_ASK,
+    QUESTION_KIND_OUTCOME_UNKNOWN,
+    Question,
+)
+from tests.simulation.plans import TOOLS, plan_number
+
+_PLANS_AT_EACH_DEPTH = 40
+_ONE_CALL = Usage(model_calls=1)
+
+
+class Performance:
+    """One try at one hop."""
+
+    def __init__(self, world, order):
+        self._rng, self._broker, self._oracle = world.rng, world.broker, world.oracle
+        self._failure_rate = world.failure_rate
+        self._order, self._state, self._hop = order, order.state, order.hop
+        self._node = order.state.nodes[order.hop.node]
+        self._blobs, self._notes, self._usage = Blobs(), [], None
+
+    def report(self):
+        outcome = self._outcome()
+        return Report(outcome, self._broker.now, 0.1, self._usage, self._notes, self._blobs)
+
+    def _outcome(self):
+        kind, node = self._hop.kind, self._node
+        if kind == baton_pb2.HOP_KIND_PLAN:
+            return self._plan()
+        if kind == baton_pb2.HOP_KIND_FINISH:
+            reads = self._program(node).graph.output_reads
+            seen = self._oracle.sees(self._state, node, reads.steps)
+            return Produced(self._output(bool(seen) and all(map(self._oracle.passed, seen))))
+        scope = self._state.nodes[node.scope]
+        program = self._program(scope)
+        self._step = step = program.plan.steps[node.step]
+        self._oracle.sees(self._state, scope, program.graph.reads[node.step].steps)
+        if kind in (baton_pb2.HOP_KIND_GATHER, baton_pb2.HOP_KIND_SELECT):
+            return self._gather()
+        if kind == baton_pb2.HOP_KIND_VERIFY:
+            return self._verify()
+        if step.when and is_whole_step(node) and not node.attempt.turns and self._chance(0.3):
+            return Skipped()
+        if kind == baton_pb2.HOP_KIND_ENTER:
+            return Entered(self._output(False), self._rng.randrange(4)) if step.each else Entered()
+        return self._call() if kind == baton_pb2.HOP_KIND_CALL else self._work()
+
+    def _plan(self):
+        self._ask_model()
+        if self._chance(0.05):
+            return Failed(Code.PLANNING_FAILED, "no plan")
+        depth = sum(node.HasField("run") for _, node in lineage(self._state, self._hop.node)) - 1
+        plan = self._blobs.wrap(plan_number(self._rng.randrange(_PLANS_AT_EACH_DEPTH), depth))
+        self._notes.append(Note(Event(planned=Planned(revision=self._node.run.revision)), plan))
+        return Devised(plan, Value(data=b'"goal"'))
+
+    def _work(self):
+        step, attempt, answer = self._step, self._node.attempt, self._hop.answer
+        if step.ask and not self._hop.HasField("answer"):
+            return self._ask(QUESTION_KIND_ASK, step.timeout)
+        if answer.expired or answer.HasField("deny"):
+            return Failed(Code.UNANSWERED if answer.expired else Code.DENIED, "no answer")
+        assert sorted(attempt.results) == list(range(attempt.calls)), "a turn lacks a call's result"
+        if step.prompt or step.dialogue:
+            self._ask_model()
+        if (step.tools or step.dialogue) and attempt.turns < 2 and self._chance(0.6):
+            tools = self._rng.choices(TOOLS, k=self._rng.randint(1, 3)) if step.tools else ()
+            return Turned(self._output(False), tools)
+        return self._first_look()
+
+    def _call(self):
+        tool, answer = self._hop.tool, self._hop.answer
+        if tool != "read" and answer.WhichOneof("reply") in (None, "approve"):
+            if tool == "guarded" and not answer.approve:
+                return self._ask(QUESTION_KIND_APPROVAL, self._rng.choice([None, 30]))
+            if not self._order.claimed:
+                doubt = Question(kind=QUESTION_KIND_OUTCOME_UNKNOWN)
+                return Intends(None if tool == "idempotent" else doubt)
+            self._oracle.on_side_effect(self._state, self._hop)
+        if self._node.attempt.calls:
+            return Returned(self._output(False))
+        refused = answer.expired or answer.HasField("deny")
+        return Failed(Code.DENIED, "refused") if refused else self._first_look()
+
+    def _first_look(self):
+        if self._chance(self._failure_rate / 2):
+            return Failed(self._rng.choice([Code.TIMEOUT, Code.TEMPLATE_FAILED]), "no output")
+        if any(check.needs_verifier for check in self._step.checks):
+            return Proposed(self._output(False))
+        return self._check() if self._step.checks else self._accept(self._output(False), False)
+
+    def _verify(self):
+        attempt = self._node.attempt
+        if not self._step.checks:
+            return self._accept(attempt.output, attempt.verified)
+        self._ask_model()
+        return self._check()
+
+    def _check(self):
+        if self._chance(self._failure_rate):
+            return Failed(Code.CHECK_FAILED, "rejected", self._output(False))
+        return self._accept(self._output(True), True)
+
+    def _gather(self):
+        fan = self._node.fan
+        pages = [fan.parts]
+        while is_set(pages[-1].earlier):
+            page = self._broker.value(self._state.header.run, pages[-1].earlier)
+            if page is None:
+                return Failed(Code.NOT_FOUND, "cleared away")
+            pages.append(Parts.FromString(page))
+        parts = [part for page in pages for part in page.latest]
+        assert len({part.index for part in parts}) == len(parts) == fan.count, "a join is not whole"
+        passing = [part for part in parts if part.state != STEP_STATE_FAILED]
+        if not passing and not is_set(fan.items):
+            return Failed(Code.CHECK_FAILED, "every sample failed", self._output(False))
+        if not is_set(fan.items) and self._step.selection != "all":
+            chosen = self._rng.choice(passing)
+            return self._accept(chosen.output, chosen.state == STEP_STATE_VERIFIED)
+        passed = bool(passing) and all(self._oracle.passed(part.output) for part in passing)
+        labelled = {part.state for part in passing} == {STEP_STATE_VERIFIED}
+        return self._accept(self._output(passed), labelled)
+
+    def _accept(self, output, verified):
+        dropped = self._step.keep and is_whole_step(self._node) and self._chance(0.3)
+        return Produced(output, verified=verified, kept=not dropped)
+
+    def _ask(self, kind, timeout_s):
+        question = Question(kind=kind)
+        if timeout_s:
+            question.expire_time.seconds = int(self._broker.now + timeout_s)
+        return Asked(question)
+
+    def _ask_model(self):
+        self._usage = _ONE_CALL
+        self._notes.append(Note(Event(model_called=ModelCalled())))
+
+    def _output(self, passed):
+        """A value like no other. `passed` is the truth that any label on it must match."""
+        size = self._rng.choices((0, 3 * limits.KIB, 5 * limits.KIB), (16, 2, 1))[0]
+        value = self._blobs.wrap(b'"{{ %d / 0 }}%s"' % (self._rng.getrandbits(64), b" " * size))
+        if passed:
+            self._oracle.on_passed(value)
+        return value
+
+    def _program(self, scope):
+        plan = scope.run.plan
+        return program_of(plan.data or self._order.plans[plan.digest])
+
+    def _chance(self, chance):
+        return self._rng.random() < chance

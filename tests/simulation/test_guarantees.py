@@ -1,0 +1,46 @@
+from collections import Counter
+
+import pytest
+
+from baton.core.errors import Code
+from baton.v1 import task_pb2
+from baton.v1.event_pb2 import Event
+from tests.simulation.world import World, simulate
+
+SEEDS = 3000
+
+
+@pytest.mark.timeout(900)
+def test_the_guarantees_hold_whatever_goes_wrong():
+    seen = Counter()
+    for seed in range(SEEDS):
+        oracle = simulate(seed).oracle
+        result = oracle.state.result
+        seen.update([task_pb2.TaskState.Name(result.state), result.error.code])
+        seen.update(event.WhichOneof("kind") for event in oracle.trail)
+        seen.update(event.answered.answer.WhichOneof("reply") for event in oracle.trail)
+        seen["verified"] += result.verified
+        seen["revised"] += any(event.planned.revision for event in oracle.trail)
+        seen["nested twice"] += any(event.step.count("/") == 2 for event in oracle.trail)
+        seen["repeated"] += any(count > 1 for count in oracle.effects.values())
+    # The seeds would prove little if they all led to quiet lives.
+    wanted = {
+        *(f"TASK_STATE_{each}" for each in ("SUCCEEDED", "FAILED", "FILTERED", "CANCELLED")),
+        *(Code.BUDGET_EXCEEDED, Code.CRASHED, Code.UNANSWERED, Code.DENIED),
+        *(field.name for field in task_pb2.Answer.DESCRIPTOR.oneofs_by_name["reply"].fields),
+        *("verified", "revised", "nested twice", "repeated", "attempt_failed"),
+    }
+    assert {each for each in wanted if seen[each] < 10} == set()
+
+
+def test_a_seed_tells_the_same_story_each_time():
+    first, second = [], []
+    World(7, first.append).run()
+    World(7, second.append).run()
+    assert first == second
+
+
+def test_a_failure_names_its_seed(monkeypatch):
+    monkeypatch.setattr("tests.simulation.performer.Event", lambda **_: Event(no_such_field=1))
+    with pytest.raises(ValueError, match=r"python -m tests\.simulation \d+"):
+        list(map(simulate, range(100)))
