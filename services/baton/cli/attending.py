@@ -15,7 +15,7 @@ from baton.cli.progress import Progress, summary
 from baton.cli.questions import Prompter
 from baton.cli.terminal import one_line, tell
 from baton.client.asynchronous import AsyncClient
-from baton.client.batches import Result
+from baton.client.batches import Result, cut_short
 from baton.client.results import state_number
 from baton.core import jsonvalue
 from baton.core.errors import BatonError, Code
@@ -61,6 +61,7 @@ async def attend(
     cluttered = verdicts or (prints_rows and sys.stdout.isatty())
     progress = Progress(in_place=sys.stderr.isatty() and not cluttered)
     showing = asyncio.create_task(_show(client, batch_id, None if verdicts else progress))
+    written = 0
     try:
         if results is None:
             async for _ in client.watch_batch(batch_id):
@@ -70,6 +71,7 @@ async def attend(
                 if verdicts:
                     await _print_verdicts(client, row)
                 sink(row)
+                written += 1
     except (asyncio.CancelledError, BrokenPipeError):
         showing.cancel()
         progress.erase()
@@ -88,6 +90,8 @@ async def attend(
             f"For the results so far: baton results {batch_id}"
         )
         raise typer.Exit(1)
+    if results is not None and written != batch.rows.total:
+        raise cut_short(batch)
     return batch
 
 

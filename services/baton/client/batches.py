@@ -10,6 +10,7 @@ from baton.client.results import Task, result_row, state_number
 from baton.client.rows import Rows, Source
 from baton.client.work import Workflow, WorkOptions, prepare
 from baton.core import limits
+from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
 from baton.v1 import batch_service_pb2 as api
 from baton.v1.batch_service_pb2 import Batch
@@ -159,6 +160,12 @@ class BatchCalls:
             for result in response.results:
                 request.start = result.index + 1
                 yield result_row(result.index, Task._of(result.task))
+
+
+def cut_short(batch: Batch) -> BatonError:
+    """The error for results that stopped before the last row. The pause may be over by now."""
+    reason = f" because {batch.pause_reason}" if batch.pause_reason else ""
+    return BatonError(Code.CONFLICT, f"batch {batch.batch_id} was paused{reason}")
 
 
 def _batch_in(response: Json) -> Batch:

@@ -1,6 +1,7 @@
 """A batch's rows on their way out, read one part at a time."""
 
 import asyncio
+import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -50,13 +51,14 @@ class Source:
         future = Future[Part]()
         future.set_running_or_notify_cancel()
 
-        def read() -> None:
+        # It holds stdin, or an exiting interpreter would close that in mid-read, and abort.
+        def read(_stdin: object) -> None:
             try:
                 future.set_result(self._read())
             except BaseException as error:  # noqa: BLE001 - the edge of a thread
                 future.set_exception(error)
 
-        threading.Thread(target=read, name="baton-rows", daemon=True).start()
+        threading.Thread(target=read, args=[sys.stdin], name="baton-rows", daemon=True).start()
         return await asyncio.wrap_future(future)
 
     def _read(self) -> Part:

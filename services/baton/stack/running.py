@@ -12,13 +12,11 @@ from typing import Any, TypeVar, Unpack
 import structlog
 
 from baton.client.asynchronous import AsyncClient
-from baton.client.batches import Result
+from baton.client.batches import Result, cut_short
 from baton.client.rows import Rows, Source
 from baton.client.work import WorkOptions, prepare
 from baton.config.load import load_settings
-from baton.core.errors import BatonError, Code
 from baton.stack.private import private_stack
-from baton.v1.batch_service_pb2 import BATCH_STATE_PAUSED
 
 T = TypeVar("T")
 
@@ -63,9 +61,8 @@ async def _run(
         async with client._running(source, fresh=fresh) as (batch, results):
             rows = [row async for row in results]
             batch = await client.get_batch(batch.batch_id)
-            if batch.state == BATCH_STATE_PAUSED:
-                message = f"batch {batch.batch_id} is paused because {batch.pause_reason}"
-                raise BatonError(Code.CONFLICT, message)
+            if len(rows) != batch.rows.total:
+                raise cut_short(batch)
         return rows
 
 
