@@ -79,15 +79,19 @@ def test_outside_servers_are_reached_on_their_own_ports_by_those_who_use_them():
     }
     objects = render(
         {
-            "config": {"models": models, "nats": {"url": "nats://a, tls://b:7422"}},
+            "config": {
+                "models": models,
+                "nats": {"url": "nats://a, tls://b:7422"},
+                "tracing": {"url": "http://collector:4318"},
+            },
             "nats": {"enabled": False},
             "postgres": {"enabled": False, "existingSecret": "database"},
             "networkPolicy": {"databasePort": 6432},
         }
     )
-    nats = {4222, 7422}
+    shared = {4222, 7422, 4318}
     assert outside_ports(objects) == {
-        **dict.fromkeys(("planner", "executor", "verifier"), nats),
-        **dict.fromkeys(("gateway", "memory", "recorder"), nats | {6432}),
-        "inference": nats | {80, 443, 8000, 8001},
+        **dict.fromkeys(("planner", "executor", "verifier"), shared),
+        **dict.fromkeys(("gateway", "memory", "recorder"), shared | {6432}),
+        "inference": shared | {80, 443, 8000, 8001},
     }

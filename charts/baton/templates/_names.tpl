@@ -56,5 +56,5 @@ labels:
 
 {{/* Takes (list $ PATH), a path in the repository's infra folder. */}}
 {{- define "baton.infraFile" -}}
-{{ (first .).Files.Get (print "infra/" (last .)) | required (printf "The chart has no infra/%s. Its `infra` is a symbolic link: use it from a checkout that keeps links, or from `helm package`" (last .)) }}
+{{ (first .).Files.Get (print "infra/" (last .)) | required (printf "The chart has no infra/%s. That folder holds symbolic links: use a checkout that keeps them, or a chart from `helm package`" (last .)) }}
 {{- end }}

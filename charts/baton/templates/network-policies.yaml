@@ -70,6 +70,9 @@ allows their ports. Takes (list DEFAULT_PORT URLS). */}}
     {{- include "baton.toComponent" (list $ "triton" 8001) | nindent 4 }}
     {{- end }}
     {{- end }}
+    {{- with dig "tracing" "url" "" $config }}
+    {{- include "baton.toUrls" (list 443 (list .)) | nindent 4 }}
+    {{- end }}
     {{- with .egress }}{{ toYaml . | nindent 4 }}{{ end }}
   ingress:
     - ports: [{port: 8080}]
