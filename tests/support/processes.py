@@ -20,7 +20,7 @@ from baton.config.settings import Settings
 from tests.support.waiting import free_port, until
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-PATIENCE_S = 120
+PATIENCE_S = 300
 """Several interpreters that start at once on a busy machine take their time."""
 
 
