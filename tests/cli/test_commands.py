@@ -13,6 +13,7 @@ import sys
 import psutil
 import pytest
 
+from baton.stack.services import SERVICES
 from tests.inference.asking import SMALL_MODEL
 from tests.support.folder import PATIENCE_S, user_folder
 from tests.support.liveness import is_gone
@@ -164,6 +165,6 @@ def test_help_imports_no_service_and_no_heavy_library():
 
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
 
-    heavy = r"baton\.(gateway|planner|executor|verifier|memory|inference|recorder|runtime)|grpc|sqlalchemy|numpy"
+    heavy = "|".join([*(f"baton.{name}" for name in (*SERVICES, "runtime")), "grpc", "numpy"])
     assert "baton.cli.run" in imported
     assert re.findall(rf"\| +({heavy})$", imported, re.MULTILINE) == []

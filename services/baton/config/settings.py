@@ -127,7 +127,7 @@ class GatewaySettings(Section):
     """Whether to listen beyond loopback while there are no keys, and so serve anybody."""
     limits: TenantLimits = TenantLimits()
     """For each tenant."""
-    tenants: dict[str, TenantLimits] = {}
+    tenants: dict[str, TenantLimits] = Field(default_factory=dict)
     """Exceptions to `limits`, by tenant."""
 
 
