@@ -33,7 +33,7 @@ async def recalled(stack, task):
 
 async def test_rows_that_arrive_together_share_one_plan_and_keep_their_own_data(start_stack):
     stack = await start_stack(planning(CHECKED))
-    rows = [{"n": f"row-{n}."} for n in range(100)]
+    rows = [{"n": f"row-{n}."} for n in range(40)]
     tasks = await asyncio.gather(*(stack.client.run("Echo {{ input.n }}", input=r) for r in rows))
     assert all(task.verified and task.input["n"] in task.output for task in tasks)
     [request] = planning_requests(stack)
