@@ -19,13 +19,14 @@ def doctor(config: Config = None) -> None:
 async def _is_well(config: Path | None) -> bool:
     from baton.config.settings import LogSettings
     from baton.runtime.logs import configure_logs
-    from baton.stack.doctor.examination import examine
 
     try:
         settings = settings_for(config)
     except BatonError as error:
         _show("failed", "settings", error.message, "Correct that, and run `baton doctor` again")
         return False
+    from baton.stack.doctor.examination import examine
+
     configure_logs(LogSettings(level="error"))  # Warnings would only repeat the findings.
     well = True
     async for part, finding in examine(settings):

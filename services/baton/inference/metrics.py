@@ -32,3 +32,12 @@ LIMIT = Gauge(
 HEALTHY = Gauge(
     "baton_model_endpoint_healthy", "1 unless the endpoint is being avoided.", ["model", "endpoint"]
 )
+
+
+def start_at_zero(model: str) -> None:
+    """`increase` misses whatever a series has counted by the time that it first appears."""
+    COST.labels(model)
+    for direction in ("input", "output"):
+        TOKENS.labels(model, direction)
+    for outcome in ("answered", "flawed", "cached", "failed"):
+        CALLS.labels(model, outcome)

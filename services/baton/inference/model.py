@@ -43,6 +43,7 @@ class Model:
         self._usual_output_tokens = _FIRST_GUESS_OUTPUT_TOKENS
         self._warned_of_missing_usage = False
         metrics.WAITING.labels(name).set_function(lambda: self._admission.waiting)
+        metrics.start_at_zero(name)
         for endpoint in endpoints:
             self._export(endpoint)
 
@@ -154,6 +155,7 @@ class Model:
 
     def _export(self, endpoint: Endpoint) -> None:
         labels = (self.name, endpoint.address)
+        metrics.SETBACKS.labels(*labels)
         metrics.RUNNING.labels(*labels).set_function(lambda: endpoint.running)
         metrics.LIMIT.labels(*labels).set_function(lambda: endpoint.limit.value)
         metrics.HEALTHY.labels(*labels).set_function(lambda: endpoint.healthy)

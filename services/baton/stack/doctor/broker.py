@@ -17,6 +17,7 @@ from baton.runtime.streams import DEAD, HOPS
 from baton.stack.doctor.finding import Finding, Findings, failed, ok, warning
 
 _DEFAULT_MAX_PAYLOAD_BYTES = 2 * limits.MESSAGE_BYTES
+_RESTORE_QUORUM = "Bring back most of the NATS servers"
 
 
 async def examine(settings: Settings) -> Findings:
@@ -31,7 +32,7 @@ async def examine(settings: Settings) -> Findings:
                 yield finding
     except BatonError as error:
         fix = (
-            "Start NATS with JetStream, or correct nats.url and its credentials"
+            "Start NATS (in a cluster, most of its servers), or correct nats.url and credentials"
             if url
             else "Put nats-server on PATH, or set nats.url to a running server"
         )
@@ -69,7 +70,10 @@ async def _shared(bus: Bus, settings: Settings) -> Findings:
     yield ok(f"NATS {version}, with JetStream")
     listed = await bus.api("STREAM.LIST", {"subject": "baton.>"})
     streams = {each["config"]["name"]: each for each in listed["streams"] or ()}
-    yield _replicas(settings.nats.replicas, "cluster" in greeting, streams.get(HOPS.name))
+    if missing := listed.get("missing"):
+        yield failed(f"no server answers for {', '.join(missing)}", _RESTORE_QUORUM)
+    else:
+        yield _replicas(settings.nats.replicas, "cluster" in greeting, streams.get(HOPS.name))
     yield _room(storage)
     if DEAD.name in streams and (count := streams[DEAD.name]["state"]["messages"]):
         fix = f"See why with `nats stream view {DEAD.name}`, and then purge that stream"
@@ -88,7 +92,7 @@ def _replicas(wanted: int, clustered: bool, stream: Json) -> Finding:
     cluster = stream.get("cluster", {})
     current = 1 + sum(peer["current"] for peer in cluster.get("replicas", ()))
     if clustered and not cluster.get("leader"):
-        return failed("the streams have no leader", "Bring back most of the NATS servers")
+        return failed("the streams have no leader", _RESTORE_QUORUM)
     if current < wanted:
         fix = "Bring back the NATS servers that are down; if nats.replicas changed, restart Baton"
         return warning(f"only {current} of {wanted} replicas are current", fix)
