@@ -1,0 +1,1 @@
+"""Baton beside other durable engines. Each `on_*` module runs the workloads on one of them."""

@@ -1,0 +1,1 @@
+"""Turning saved results into the tables and the chart of docs/performance.md."""

@@ -1,0 +1,61 @@
+"""Write the saved results into docs/performance.md, between its markers, and draw its chart."""
+
+import argparse
+import json
+import re
+from pathlib import Path
+
+from bench.report.chart import chart
+from bench.rig import results
+from tests.support.processes import CHECKOUT
+
+ORDER = ("peers", "busy", "waiting", "length", "scaling", "imports", "each", "soak", "costs")
+_PLACE = re.compile(r"(<!-- bench:(\w+) -->\n).*?(<!-- /bench -->)", re.DOTALL)
+
+
+def conditions_of(saved):
+    rows = [
+        [
+            f"`make bench-{name}`",
+            "{processor}, {cores} cores, {memory_gb} GiB; Python {python}".format(**conditions),
+            *(conditions[key] for key in ("date", "commit", "load_before")),
+            " ".join(f"`{_flag(*option)}`" for option in result["options"].items()),
+        ]
+        for name, result in saved.items()
+        for conditions in [result["conditions"]]
+    ]
+    return results.table(["Command", "Machine", "Date", "Commit", "Load before", "Flags"], rows)
+
+
+def _flag(name, value):
+    words = map(str, value if isinstance(value, list) else [value])
+    return " ".join([f"--{name.replace('_', '-')}", *(f'"{w}"' if " " in w else w for w in words)])
+
+
+def filled(page, tables):
+    """A place with no saved result says so, rather than keep figures that nothing backs."""
+    return _PLACE.sub(lambda m: f"{m[1]}{tables.get(m[2], 'Not measured.')}\n{m[3]}", page)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--results", type=Path, default=results.RESULTS)
+    parser.add_argument("--page", type=Path, default=CHECKOUT / "docs/performance.md")
+    options = parser.parse_args()
+    files = [options.results / f"{name}.json" for name in ORDER]
+    saved = {file.stem: json.loads(file.read_text()) for file in files if file.exists()}
+    if not saved:
+        parser.error(f"{options.results} holds no results: run `make bench`")
+    tables = {name: text for result in saved.values() for name, text in result["tables"].items()}
+    verdicts = [verdict for result in saved.values() for verdict in result["verdicts"]]
+    tables |= {"targets": results.verdict_table(verdicts), "conditions": conditions_of(saved)}
+    if "peers" in saved:
+        picture = options.page.with_suffix(".svg")
+        picture.write_text(chart(saved["peers"]["figures"]["rows"]))
+        tables["chart"] = f"![Chain throughput of each engine, in each mode]({picture.name})"
+    options.page.write_text(filled(options.page.read_text(), tables))
+    print(tables["targets"])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""What the benchmarks of the whole stack share: servers, a meter, and the form of results."""

@@ -1,0 +1,82 @@
+"""The CPU time and memory of every process that this one has started. Needs Linux."""
+
+import asyncio
+import re
+import time
+from collections import Counter
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from itertools import takewhile
+from pathlib import Path
+
+import psutil
+
+_QUIET_S = 0.2
+_QUIET_SHARE = 0.15
+_SETTLE_S = 5
+
+
+@dataclass
+class Reading:
+    """What a block took."""
+
+    seconds: float = 0.0
+    cpu_ms: Counter = field(default_factory=Counter)
+    """By part: a server's name, a Baton process's services, or "python"."""
+
+
+@asynccontextmanager
+async def metered():
+    """CPU is counted until all is quiet again, so that putting work off does not hide it."""
+    reading, before, start = Reading(), _by_part(_cpu_ms), time.perf_counter()
+    yield reading
+    reading.seconds = time.perf_counter() - start
+    latest = _by_part(_cpu_ms)
+    for _ in range(int(_SETTLE_S / _QUIET_S)):
+        await asyncio.sleep(_QUIET_S)
+        previous, latest = latest, _by_part(_cpu_ms)
+        if latest.total() - previous.total() <= 1000 * _QUIET_S * _QUIET_SHARE:
+            break
+    reading.cpu_ms = latest - before
+
+
+def resident_mb():
+    """By part, as it is now."""
+    return _by_part(lambda process: process.memory_info().rss / 1e6)
+
+
+def peak_mb():
+    """By part. Shared pages count once, and no sampling disturbs the run."""
+    return _by_part(_peak_mb)
+
+
+def _peak_mb(process):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    high_water = re.search(r"VmHWM:\s*(\d+) kB", status)
+    if not high_water:  # It has exited, and is yet to be reaped.
+        return 0
+    memory = process.memory_full_info()
+    return (memory.pss + int(high_water[1]) * 1024 - memory.rss) / 1e6
+
+
+def _cpu_ms(process):
+    times = process.cpu_times()
+    return 1000 * (times.user + times.system + times.children_user + times.children_system)
+
+
+def _by_part(read):
+    totals = Counter()
+    for child in psutil.Process().children():
+        with suppress(psutil.NoSuchProcess):
+            part = _part_of(child)
+            for process in (child, *child.children(recursive=True)):
+                with suppress(psutil.NoSuchProcess, FileNotFoundError):
+                    totals[part] += read(process)
+    return totals
+
+
+def _part_of(process):
+    match process.cmdline():
+        case [_, "-m", "baton", "serve", *arguments]:
+            return " ".join(takewhile(lambda word: not word.startswith("-"), arguments))
+    return process.name()

@@ -1,0 +1,31 @@
+"""Tools that do next to nothing, so that what is measured is the platform."""
+
+import asyncio
+
+import baton
+from bench.peers import workloads
+
+
+@baton.tool(side_effects=False)
+async def extend(text: str, mark: str) -> str:
+    """Add 200 bytes."""
+    return workloads.extend(text, mark)
+
+
+@baton.tool(side_effects=False)
+async def join(texts: list[str]) -> str:
+    """Merge branches, and add 200 bytes."""
+    return workloads.join(texts)
+
+
+@baton.tool(side_effects=False)
+async def rotate(text: str) -> str:
+    """Move the first character to the end, which leaves the size as it was."""
+    return text[1:] + text[0]
+
+
+@baton.tool(side_effects=False)
+async def wait(text: str, seconds: float) -> str:
+    """Give the text back later."""
+    await asyncio.sleep(seconds)
+    return text

@@ -1,0 +1,43 @@
+"""Baton as it is deployed: `baton serve` processes on the current NATS and on PostgreSQL."""
+
+from contextlib import asynccontextmanager
+
+from bench.rig import servers
+from tests.support.processes import Deployment
+
+_NOOP = "bench.rig.noop"
+
+
+@asynccontextmanager
+async def deployed(*processes, nats_fsync=False, postgres_fsync=True, **sections):
+    """One process for each argument, such as "gateway recorder", with stores of their own."""
+    with servers.postgres(fsync=postgres_fsync) as database:
+        async with deployed_on(database, *processes, nats_fsync=nats_fsync, **sections) as stack:
+            yield stack
+
+
+@asynccontextmanager
+async def deployed_on(database, *processes, nats_fsync=False, **sections):
+    """The same, on a database that the caller runs."""
+    with servers.scratch() as folder, servers.nats(fsync=nats_fsync) as broker:
+        stores = {"data_dir": str(folder), "nats": {"url": broker}, "database": {"url": database}}
+        sections.setdefault("tools", {"python": [_NOOP]})
+        async with Deployment(folder, **stores, **sections) as stack:
+            await stack.start(*processes)
+            yield stack
+
+
+def models_at(server):
+    """The `models` section for a scripted server."""
+    return {"default": {"backend": "openai", "url": server.url, "model": "scripted"}}
+
+
+def noop(tool, **args):
+    """A step that calls one of the tools in `noop`."""
+    return {"tool": f"{_NOOP}.{tool}", "args": args}
+
+
+def chain_of(length, step):
+    """A workflow in which `step(index, template of the previous output)` gives each step."""
+    previous = ["{{ input.text }}", *(f"{{{{ steps.s{index} }}}}" for index in range(length))]
+    return {"steps": {f"s{index}": step(index, previous[index]) for index in range(length)}}

@@ -1,0 +1,1 @@
+"""Baton alone: one quick benchmark for each claim that needs no peer."""
