@@ -152,11 +152,10 @@ def _successes(route: Route, schemas: _Schemas) -> dict[str, Json]:
     assert shown is not None
     schema = schemas.reference(shown, sent=False)
     if route.rpc.server_streaming:
-        about = (
-            f"Server-sent events. The data of each unnamed one is JSON of the schema {shown.name}. "
-            "The last is named `end`, or else `error` with a Failure as its data."
-        )
-        content = {"text/event-stream": {"schema": {"type": "string"}, "x-data-schema": schema}}
+        failure = {"$ref": "#/components/schemas/Failure"}
+        kinds = [_event("message", schema), _event("error", failure), _event("end", {})]
+        about = "Server-sent events. The last is named `end` or `error`."
+        content = {"text/event-stream": {"schema": {"oneOf": kinds}}}
         return {"200": {"description": about, "content": content}}
     success = {
         "description": comment(response.file, response.name),
@@ -166,6 +165,12 @@ def _successes(route: Route, schemas: _Schemas) -> dict[str, Json]:
         return {"200": success}
     repeated = {"200": success | {"description": "It was there already."}}
     return {"201": success} | (repeated if "created" in response.fields_by_name else {})
+
+
+def _event(name: str, data: Json) -> Json:
+    text = {"type": "string", "contentMediaType": "application/json", "contentSchema": data}
+    properties = {"event": {"const": name}, "id": {"type": "string"}, "data": text}
+    return {"type": "object", "required": ["event", "data"], "properties": properties}
 
 
 def _failures() -> dict[str, Json]:
