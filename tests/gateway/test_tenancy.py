@@ -52,6 +52,8 @@ def probes(question_id="0" * 40, batch_id="b", upload_id="u", key_id="k"):
         "Reembed": ("submit", {}, OWN),
         "Forget": ("submit", {"everything": True}, OWN),
         "AddNotes": ("submit", {"notes": [{"key": "note", "text": "Replaced"}]}, OWN),
+        "GetOverview": ("read", {}, OWN),
+        "GetPlanGraph": ("read", {**task, "event": 1}, "not_found"),
         "ListKeys": ("admin", {}, OWN),
         "CreateKey": ("admin", {"tenant": "acme", "roles": ["read"]}, "forbidden"),
         "RevokeKey": ("admin", {"key_id": key_id}, "not_found"),
@@ -98,6 +100,7 @@ async def furnish(stack, call, key):
         titled = {**SAY, "name": SECRET}
         await acme.run(workflow=titled, input={"text": SECRET}, task_id="done")
         await acme.submit(workflow={"steps": {"ask": {"ask": SECRET}}}, task_id="asking")
+        await acme.run(workflow={"steps": {"fail": {"code": f"raise ValueError({SECRET!r})"}}})
         await acme.register_workflow(titled, name="kept")
         await acme.register_workflow(titled)
         await acme.add_notes({"note": SECRET})
@@ -110,7 +113,7 @@ async def furnish(stack, call, key):
         async def settled():
             states = sorted([task.state async for task in acme.list()])
             rows = (await acme.get_batch(batch["batch_id"])).rows
-            done = rows.succeeded and states == ["running", "succeeded", "succeeded"]
+            done = rows.succeeded and states == ["failed", "running", "succeeded", "succeeded"]
             return done and [question async for question in acme.pending()]
 
         [question] = await until(settled)
@@ -133,6 +136,7 @@ async def test_a_tenant_neither_sees_nor_changes_what_is_anothers(start_stack, d
             reads = {n: p[1] for n, p in aimed.items() if "read" in p[0] or n == "ListKeys"}
             seen = {n: await grpc_call(BY_NAME[n], request, acme) for n, request in reads.items()}
             seen["ListEntries"] = [entry["text"] for entry in seen["ListEntries"]["entries"]]
+            seen["GetOverview"] = seen["GetOverview"]["failures"]
             return seen
 
         before = await seen_by_acme()

@@ -95,6 +95,8 @@ MAX_WAIT_S = 3_600.0
 MAX_OPEN_REQUESTS = 20_000
 """At one gateway, watches included."""
 MAX_PAGE_SIZE = 1_000
+OVERVIEW_TASKS = 20_000
+"""The most that one overview counts. Past that, its window is shortened."""
 MAX_WORKFLOW_NAME_CHARS = 128
 MAX_TENANT_KEYS = 10_000
 """Revoked ones included."""

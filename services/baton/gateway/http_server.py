@@ -22,6 +22,7 @@ from baton.core.jsonvalue import Json
 from baton.core.submission import parse_json
 from baton.gateway import http_json
 from baton.gateway.callers import Caller
+from baton.gateway.console.files import console_routes
 from baton.gateway.endpoints import Endpoint
 from baton.gateway.exposure import check_keyless_request
 from baton.gateway.http_responses import (
@@ -41,7 +42,7 @@ _REFUSALS = {404: Code.NOT_FOUND, 413: Code.LIMIT_EXCEEDED}
 
 
 def http_app(mesh: Mesh, endpoints: Sequence[Endpoint]) -> FastAPI:
-    """The routes under /v1, their description at /openapi.json, and the probes."""
+    """The routes under /v1, their description at /openapi.json, the console and the probes."""
     # FastAPI's documentation pages load their scripts from a CDN.
     app = FastAPI(routes=[*probes(mesh)], docs_url=None, redoc_url=None, redirect_slashes=False)
     served = [endpoint.route for endpoint in endpoints if endpoint.route]
@@ -52,6 +53,7 @@ def http_app(mesh: Mesh, endpoints: Sequence[Endpoint]) -> FastAPI:
         if route := endpoint.route:
             handler = _Handler(endpoint, route, mesh.settings.gateway)
             app.add_route(route.path, handler.respond, [route.verb])
+    app.router.routes.extend(console_routes())
     return app
 
 

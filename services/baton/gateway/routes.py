@@ -10,6 +10,7 @@ from baton.v1 import (
     batch_service_pb2,
     key_service_pb2,
     memory_service_pb2,
+    overview_service_pb2,
     task_service_pb2,
     workflow_service_pb2,
 )
@@ -19,6 +20,7 @@ TASKS: ServiceDescriptor = task_service_pb2.DESCRIPTOR.services_by_name["TaskSer
 BATCHES: ServiceDescriptor = batch_service_pb2.DESCRIPTOR.services_by_name["BatchService"]
 WORKFLOWS: ServiceDescriptor = workflow_service_pb2.DESCRIPTOR.services_by_name["WorkflowService"]
 MEMORY: ServiceDescriptor = memory_service_pb2.DESCRIPTOR.services_by_name["MemoryService"]
+OVERVIEW: ServiceDescriptor = overview_service_pb2.DESCRIPTOR.services_by_name["OverviewService"]
 KEYS: ServiceDescriptor = key_service_pb2.DESCRIPTOR.services_by_name["KeyService"]
 
 SUBMIT, READ = frozenset({ROLE_SUBMIT}), frozenset({ROLE_READ})
@@ -88,6 +90,9 @@ ROUTES = (
     Route("GET", "/v1/memory/entries", MEMORY, "ListEntries", READ),
     Route("POST", "/v1/memory/forget", MEMORY, "Forget", SUBMIT),
     Route("POST", "/v1/memory/reembed", MEMORY, "Reembed", SUBMIT),
+
+    Route("GET", "/v1/overview", OVERVIEW, "GetOverview", READ),
+    Route("GET", "/v1/tasks/{task_id}/graph", OVERVIEW, "GetPlanGraph", READ),
 
     Route("POST", "/v1/keys", KEYS, "CreateKey", ADMIN, creates=True),
     Route("GET", "/v1/keys", KEYS, "ListKeys", ADMIN),

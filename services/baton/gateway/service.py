@@ -17,6 +17,7 @@ from baton.gateway.http_server import http_app
 from baton.gateway.keyring import Keyring
 from baton.gateway.keys import KeyApi
 from baton.gateway.memory import MemoryApi
+from baton.gateway.overview import OverviewApi
 from baton.gateway.quotas import Backlogs, Rates
 from baton.gateway.tasks import TaskApi
 from baton.gateway.workflows import WorkflowApi
@@ -68,5 +69,6 @@ def _apis(
         routes.BATCHES: BatchApi(mesh, database, assignments, backlogs, releaser),
         routes.WORKFLOWS: WorkflowApi(assignments, database),
         routes.MEMORY: MemoryApi(mesh),
+        routes.OVERVIEW: OverviewApi(mesh, database),
         routes.KEYS: KeyApi(keyring, database),
     }

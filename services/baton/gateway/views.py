@@ -3,7 +3,7 @@
 A ledger is erased only once SQL has all of it, so looking in that order misses nothing.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 
 from baton.core import ids
 from baton.core.effects import Record
@@ -45,7 +45,7 @@ class Views:
 
     async def events(
         self, tenant: str, task_id: str, after: int, *, follow: bool
-    ) -> AsyncIterator[Event]:
+    ) -> AsyncGenerator[Event]:
         """The task's events past that number, up to its end or, unless following, the present."""
         key, revision = ids.task_key(tenant, task_id), 0
         async with self._ledgers.changes(key) as changed:

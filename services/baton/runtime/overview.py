@@ -1,6 +1,7 @@
 """How the whole system stands. It is read from the broker, so any process can tell, for all."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -54,6 +55,16 @@ async def read_overview(mesh: Mesh) -> Overview:
         dead_letters=await message_count(bus, DEAD),
         storage=await read_storage(bus, mesh.settings),
     )
+
+
+async def read_deliveries(bus: Bus) -> Counter[str]:
+    """How many messages the broker has handed to each service that has a queue."""
+    delivered = Counter[str]()
+    for stream in (HOPS, LEDGERS):
+        for consumer in (await bus.api(f"CONSUMER.LIST.{stream.name}"))["consumers"] or ():
+            if service := consumer["config"].get("durable_name", "").partition("_")[0]:
+                delivered[service] += consumer["delivered"]["consumer_seq"]
+    return delivered
 
 
 async def _hop_backlogs(mesh: Mesh) -> list[Backlog]:

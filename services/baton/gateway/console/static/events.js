@@ -1,0 +1,78 @@
+// One event of a trail, in words.
+
+import { h } from "./dom.js";
+import { duration, exact, plural, text, tokens } from "./format.js";
+import { badge, failure, folded, note, value } from "./widgets.js";
+
+/** For each kind of event: its title, and then what goes beneath. */
+const KINDS = {
+  submitted: (_, plan) => ["Submitted", folded("Workflow", value(plan))],
+  planned: ({ reused, revision }, plan) => [
+    reused ? "Reused a plan from memory" : revision ? `Planned again (${revision})` : "Planned",
+    folded("Plan", value(plan)),
+  ],
+  model_called: ({ model, purpose, speaker, prompt, reply, usage }) => [
+    ["Model ", h("code", model), aside(speaker || purpose), aside(`${tokens(usage)} tokens`)],
+    folded(`Prompt, ${plural(prompt.length, "message")}`, prompt.map(message)),
+    reply && message(reply),
+  ],
+  policy_decided: ({ tool, decision, rule }) => [
+    ["Policy on ", h("code", tool), badge(decision)],
+    note(rule),
+  ],
+  tool_called: ({ tool, arguments: given, error }, result) => [
+    ["Tool ", h("code", tool)],
+    labelled("arguments", exact(given)),
+    error ? failure(error) : labelled("result", text(result)),
+  ],
+  checked: ({ kind, check, author, passed, reason }) => [
+    ["Check ", h("code", kind), badge(passed ? "passed" : "failed"), aside(`by the ${author}`)],
+    value(check),
+    reason && note(reason),
+  ],
+  attempt_failed: ({ error }, output) => [
+    "Attempt failed",
+    failure(error),
+    output !== null && folded("Rejected output", value(output)),
+  ],
+  step_ended: ({ state, error }, output) => [
+    ["Step ended ", badge(state)],
+    error && failure(error),
+    output !== null && labelled("output", text(output)),
+  ],
+  asked: (question) => ["Asked a person", value(question.text)],
+  answered: ({ answer }) => [
+    [outcomeOf(answer), answer.by && aside(`by ${answer.by}`)],
+    "value" in answer ? value(answer.value) : answer.deny && value(answer.deny),
+  ],
+  recalled: (_, entries) => ["Recalled from memory", entries.map((it) => labelled(it.kind, it.text))],
+  ended: ({ state }) => [["Task ended ", badge(state)]],
+};
+const OUTCOMES = { approve: "Approved", deny: "Refused", expired: "Expired", withdrawn: "Withdrawn" };
+
+export const isKnown = (event) => Object.keys(KINDS).some((kind) => kind in event);
+
+/** `step` is the one being shown, whose items and samples are named beside their events. */
+export function eventItem(event, step) {
+  const kind = Object.keys(KINDS).find((each) => each in event);
+  const [title, ...content] = KINDS[kind](event[kind], event.value);
+  const facts = [
+    event.step !== step && event.step,
+    event.attempt > 0 && `attempt ${event.attempt}`,
+    event.duration_s > 0 && duration(event.duration_s),
+  ];
+  return h("li", h("header", h("h3", title), aside(facts.filter(Boolean).join(" · "))), content);
+}
+
+const aside = (words) => h("span.note", words);
+const labelled = (label, shown) => h("div.labelled", aside(label), h("pre", shown));
+const outcomeOf = (answer) => Object.entries(OUTCOMES).find(([key]) => key in answer)?.[1] ?? "Answered";
+
+function message({ role, content, reasoning, images, tool_calls }) {
+  return [
+    reasoning && folded("Reasoning", value(reasoning)),
+    content && labelled(role, content),
+    images.length > 0 && note(`With ${plural(images.length, "picture")}`),
+    tool_calls.map((call) => labelled("calls", `${call.name} ${exact(call.arguments)}`)),
+  ];
+}

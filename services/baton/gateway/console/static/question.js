@@ -1,0 +1,53 @@
+// A question that waits for a person, with the means to answer it.
+
+import { parseTyped, path, post } from "./api.js";
+import { fill, h } from "./dom.js";
+import { date, exact } from "./format.js";
+import { attempt, badge, complaints, field, folded, note, taskUrl, value } from "./widgets.js";
+
+const TITLES = { ask: "Question", approval: "Approval", outcome_unknown: "Outcome unknown" };
+
+export function questionCard(question) {
+  const { question_id, task_id, step, kind, tool, schema, expire_time } = question;
+  const [controls, complaint] = [h("div.answers"), complaints()];
+  const send = (done, answerOf) =>
+    attempt(complaint, async () => {
+      await post(path`questions/${question_id}/answer`, { answer: answerOf() });
+      fill(controls, h("p", { role: "status" }, done));
+    });
+  fill(controls, kind !== "approval" && valueForm(question, send), verdictForm(kind, send));
+
+  const task = h("a", { href: taskUrl(task_id) }, step ? `Step ${step}` : "Its task");
+  const expiry = expire_time && ` · expires ${date(expire_time)}`;
+  return h(
+    "article.card.question",
+    h("div.heading", badge("waiting", TITLES[kind]), tool && h("h2", h("code", tool)), note(task, expiry)),
+    h("p.words", question.text),
+    tool && h("pre", { "aria-label": "Exact arguments" }, exact(question.arguments)),
+    schema && folded("The answer's schema", value(schema)),
+    controls,
+    complaint,
+  );
+}
+
+function valueForm({ kind, schema }, send) {
+  const isText = kind === "ask" && (!schema || schema.type === "string");
+  const label = kind === "ask" ? "Your answer" : "What the call returned";
+  const input = h("textarea", { rows: 2, required: true });
+  const onsubmit = send("Answered.", () => ({ value: isText ? input.value : parseTyped(input.value, label) }));
+  return h("form", { onsubmit }, field(isText ? label : `${label}, as JSON`, input), h("button.primary", "Answer"));
+}
+
+function verdictForm(kind, send) {
+  const reason = h("input", { type: "text" });
+  // Not the form's own button: Enter in the field of a reason must never approve.
+  const approve = { type: "button", onclick: send("Approved.", () => ({ approve: true })) };
+  return h(
+    "form",
+    { onsubmit: send("Refused.", () => ({ deny: reason.value })) },
+    field("Reason for refusing (optional)", reason),
+    h("button", "Refuse"),
+    kind === "approval" && h("button.primary", approve, "Approve"),
+    kind === "outcome_unknown" && h("button", approve, "Call it again"),
+  );
+}

@@ -1,0 +1,72 @@
+// The form that starts a task.
+
+import { get, parseTyped, post } from "./api.js";
+import { fill, h } from "./dom.js";
+import { attempt, complaints, field, heading, taskUrl } from "./widgets.js";
+
+const EXAMPLE = 'steps:\n  summary:\n    prompt: "Summarise in one line: {{ input.text }}"';
+
+export async function submitPage(view, { signal }) {
+  const names = h("datalist", { id: "workflows" });
+  const kinds = kindsOfWork();
+  const slot = h("div");
+  const input = h("textarea.code", { rows: 4, placeholder: '{"text": "…"}', spellcheck: "false" });
+  const complaint = complaints();
+  let chosen;
+
+  function choose(kind) {
+    chosen = kind;
+    fill(slot, field(kind.label, kind.control, kind.hint));
+  }
+
+  const option = (kind, index) => {
+    const attributes = { type: "radio", name: "kind", checked: !index, onchange: () => choose(kind) };
+    return h("label", h("input", attributes), kind.label);
+  };
+  const onsubmit = attempt(complaint, async () => {
+    const work = { [chosen.name]: chosen.control.value };
+    const { task_id } = await post("tasks", { work, input: parseTyped(input.value.trim() || "{}", "The input") });
+    location.hash = taskUrl(task_id);
+  });
+
+  choose(kinds[0]);
+  const controls = [
+    h("fieldset", h("legend", "What to run"), kinds.map(option)),
+    slot,
+    field("Input, as JSON (optional)", input),
+    complaint,
+    h("div", h("button.primary", "Submit")),
+  ];
+  fill(view, heading("New task"), h("form.card", { onsubmit }, controls, names));
+  // A key that may only submit gets no suggestions, and can still use the form.
+  const { workflows } = await get("workflows", {}, signal).catch((error) => {
+    if (error.code === "unauthenticated") throw error;
+    return { workflows: [] };
+  });
+  fill(names, workflows.map(({ name }) => h("option", { value: name })));
+}
+
+function kindsOfWork() {
+  const goal = { rows: 4, required: true, placeholder: "What is the sum of the primes below 1000?" };
+  const workflow = { rows: 12, required: true, placeholder: EXAMPLE, spellcheck: "false" };
+  return [
+    {
+      name: "goal",
+      label: "Goal",
+      control: h("textarea", goal),
+      hint: "Baton plans the steps. Refer to the input as {{ input.text }}.",
+    },
+    {
+      name: "workflow",
+      label: "Workflow",
+      control: h("textarea.code", workflow),
+      hint: "YAML or JSON.",
+    },
+    {
+      name: "workflow_name",
+      label: "Registered workflow",
+      control: h("input", { type: "text", list: "workflows", required: true }),
+      hint: "A name, such as triage, or a name and a version, such as triage@2.",
+    },
+  ];
+}

@@ -1,0 +1,56 @@
+// The list of tasks.
+
+import { get } from "./api.js";
+import { fill, h } from "./dom.js";
+import { amount, date, duration, excerpt, seconds, tokens } from "./format.js";
+import { poll } from "./live.js";
+import { badge, choices, empty, heading, pager, table, taskUrl } from "./widgets.js";
+
+export const ENDS = {
+  Succeeded: "succeeded",
+  Failed: "failed",
+  Filtered: "filtered",
+  Cancelled: "cancelled",
+};
+
+export function timeTaken({ submit_time, end_time }) {
+  return duration((end_time ? seconds(end_time) : Date.now() / 1000) - seconds(submit_time));
+}
+
+const COLUMNS = {
+  Task: (task) => h("a", { href: taskUrl(task.task_id) }, excerpt(task.title || "Untitled", 90)),
+  Id: (task) => h("code.note", excerpt(task.task_id, 14)),
+  State: (task) => badge(task.state),
+  Submitted: (task) => h("time", date(task.submit_time)),
+  "#Time": timeTaken,
+  "#Tokens": (task) => tokens(task.usage),
+  "#Cost": (task) => amount(task.usage.cost),
+};
+
+export async function tasksPage(view, { query, signal }) {
+  const states = { All: "", Running: "running", ...ENDS };
+  const filter = choices("State", "#/tasks", "state", states, query.state ?? "");
+  const list = h("div.card");
+  fill(view, heading("Tasks", finder(), filter), list);
+  await poll(signal, async () => {
+    const request = { state: query.state, page_size: 50, page_token: query.page };
+    const { tasks, next_page_token } = await get("tasks", request, signal);
+    const rows = tasks.length ? table(tasks, COLUMNS) : noTasks(query.state);
+    fill(list, rows, pager("#/tasks", query, next_page_token));
+  });
+}
+
+function finder() {
+  const name = "Open a task by its id";
+  const id = h("input", { type: "search", placeholder: name, "aria-label": name, required: true });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    location.hash = taskUrl(id.value);
+  };
+  return h("form", { role: "search", onsubmit }, id);
+}
+
+function noTasks(state) {
+  if (state) return empty(`No ${state} tasks`, "Choose another state.");
+  return empty("No tasks yet", h("a", { href: "#/submit" }, "Submit a goal or a workflow"), ".");
+}

@@ -1,0 +1,78 @@
+// The pieces that pages share.
+
+import { path, search } from "./api.js";
+import { fill, h } from "./dom.js";
+import { excerpt, text } from "./format.js";
+
+export const taskUrl = (id) => path`#/tasks/${id}`;
+export const batchUrl = (id) => path`#/batches/${id}`;
+
+export function heading(title, ...beside) {
+  document.title = `${excerpt(title, 60)} · Baton`;
+  return h("div.heading", h("h1", excerpt(title, 240)), beside);
+}
+
+export const card = (title, ...content) =>
+  h("section.card", { "aria-label": title }, h("h2", title), content);
+
+export const badge = (state, label = state) => h("span.badge", { "data-state": state }, label);
+export const empty = (title, ...advice) => h("div.empty", h("strong", title), h("p", advice));
+export const note = (...content) => h("p.note", content);
+export const value = (shown) => h("pre", text(shown));
+export const folded = (title, ...content) => h("details", h("summary", title), content);
+
+export function failure({ code, step, message }) {
+  return h("div.failure", h("code", code), step && [" at ", h("code", step)], h("p", message));
+}
+
+/** Large numbers with their names, from {name: number}. */
+export function figures(named) {
+  const figure = ([name, shown]) => h("div", h("dt", name), h("dd", shown));
+  return h("dl.figures", Object.entries(named).map(figure));
+}
+
+/** `columns` is {title: item => cell}. A title that starts with # is that of a number. */
+export function table(items, columns) {
+  const titles = Object.keys(columns);
+  const cell = (tag, title, content) => h(title[0] === "#" ? `${tag}.number` : tag, content);
+  const head = h("tr", titles.map((title) => cell("th", title, title.replace("#", ""))));
+  const row = (item) => h("tr", titles.map((title) => cell("td", title, columns[title](item))));
+  return h("div.scroll", h("table", h("thead", head), h("tbody", items.map(row))));
+}
+
+/** Links that each set one parameter of the page's address, from {label: value}. */
+export function choices(label, url, name, options, chosen) {
+  const link = ([title, option]) => {
+    const current = option === chosen && "true";
+    return h("a", { href: url + search({ [name]: option }), "aria-current": current }, title);
+  };
+  return h("nav.choices", { "aria-label": label }, Object.entries(options).map(link));
+}
+
+/** The page is part of the address, so the browser's Back button goes to the one before. */
+export function pager(url, query, next) {
+  const link = (title, page) => h("a.button", { href: url + search({ ...query, page }) }, title);
+  const links = [query.page && link("First page", ""), next && link("Next page", next)];
+  return links.some(Boolean) && h("nav.actions", { "aria-label": "Paging" }, links);
+}
+
+export const field = (label, control, hint) => h("label", h("span", label), control, hint && note(hint));
+export const complaints = () => h("p.complaint", { role: "alert" });
+
+/** A listener that runs an action once at a time, and puts its failure in `complaint`. */
+export function attempt(complaint, action) {
+  let busy = false;
+  return async (event) => {
+    event.preventDefault();
+    if (busy) return;
+    busy = true;
+    fill(complaint);
+    try {
+      await action(event);
+    } catch (error) {
+      fill(complaint, error.message);
+    } finally {
+      busy = false;
+    }
+  };
+}
