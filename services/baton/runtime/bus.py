@@ -253,6 +253,10 @@ async def _dial(client: Client, url: str, credentials: dict[str, Any], wait_s: f
 
     async def on_error(error: Exception) -> None:
         nonlocal cause
+        if client.is_closed and isinstance(error, ConnectionRefusedError):
+            # Python 3.11 can swallow the cancellation of nats-py's reconnecting, which would then
+            # go on for ever and keep the process from exiting.
+            raise asyncio.CancelledError
         if refused.is_set() and not dialling.done():
             return  # What follows a refusal, such as a broken pipe, would hide it.
         if str(error) != str(cause):
