@@ -65,12 +65,12 @@ class Run:
     def ending(self):
         return TaskState.Name(self.state.result.state).removeprefix("TASK_STATE_").lower()
 
-    def draft(self, label, outcome):
+    def draft(self, label, outcome, **more):
         hop = next(hop for hop in self.state.pending if self.label(hop) == label)
-        return routing.advance(self.state, hop, Report(outcome, at=1.0), self.plans)
+        return routing.advance(self.state, hop, Report(outcome, at=1.0, **more), self.plans)
 
-    def commit(self, label, outcome):
-        self.state = self.draft(label, outcome).state
+    def commit(self, label, outcome, **more):
+        self.state = self.draft(label, outcome, **more).state
         return self.pending
 
 
@@ -129,10 +129,13 @@ def test_an_error_that_no_retry_can_mend_uses_no_more_attempts():
     assert Run({"a": step(attempts=5)}).commit("work a", failed(Code.TEMPLATE_FAILED)) == []
 
 
-def test_on_fail_does_not_hide_a_misconfiguration():
+@pytest.mark.parametrize(
+    "code", [Code.INVALID_CONFIG, Code.OUTCOME_UNKNOWN, Code.INTERNAL, Code.TEMPLATE_FAILED]
+)
+def test_on_fail_hides_only_failed_attempts(code):
     run = Run({"a": step(on_fail="skip")})
 
-    run.commit("work a", failed(Code.INVALID_CONFIG))
+    run.commit("work a", failed(code))
 
     assert run.ending == "failed"
 
@@ -252,3 +255,32 @@ def test_a_task_moves_to_the_lane_of_started_work_after_its_first_hop(batch_id, 
     run.commit("work a", done())
 
     assert [first, lane_of(run.state.header, run.state.pending[0])] == lanes
+
+
+def test_a_step_that_failed_and_was_skipped_leaves_the_result_unverified():
+    run = Run({"a": step(), "b": step(on_fail="skip")}, output=["{{ steps.a }}", "{{ steps.b }}"])
+    run.commit("work a", done(verified=True))
+    run.commit("work b", failed())
+
+    run.commit("finish", done())
+
+    assert (run.ending, run.state.result.verified) == ("succeeded", False)
+
+
+def test_no_retry_follows_an_attempt_that_stopped_a_side_effect_midway():
+    run = Run({"a": {"prompt": "x", "tools": "*"}})
+    run.commit("work a", Turned(value({}), ["read", "pay"]))
+    run.state.pending[1].claim = "a worker"
+
+    assert run.commit("call a", failed(Code.TIMEOUT)) == []
+    assert run.state.result.error.code == "outcome_unknown"
+
+
+@pytest.mark.parametrize(("acted", "follows"), [(False, ["plan g"]), (True, [])])
+def test_a_failed_step_that_has_had_side_effects_is_not_planned_again(acted, follows):
+    run = Run({"g": {"goal": "Do it"}})
+    run.commit("plan g", Devised(run.plan({"m": {"each": "input", "tool": "pay"}}), value("Do it")))
+    run.commit("enter g/m", Entered(value([1, 2]), 2))
+    run.commit("call g/m[0]", done(), acted=acted)
+
+    assert run.commit("call g/m[1]", failed(Code.TOOL_FAILED)) == follows

@@ -266,3 +266,23 @@ async def test_ending_a_task_stops_its_calls_tools_and_sandboxes(start_stack, tm
     await until(lambda: set(psutil.Process().children(recursive=True)) <= before)
     await until(stack.broker_is_clear)
     assert [question async for question in stack.client.pending()] == []
+
+
+async def test_a_speaker_may_make_the_same_call_on_each_of_its_turns(start_stack):
+    def script(body):
+        if "tools" in body and body["messages"][-1]["role"] != "tool":
+            return Reply(tool_calls=[(body["tools"][0]["function"]["name"], {"value": 1})])
+        return "Hm."
+
+    stack = await start_stack(script, tools=tools.MODULE)
+    dialogue = {"speakers": {"a": {}, "b": {"tools": tools.name("echo")}}, "opening": "Hi"}
+
+    assert (await stack.run({"talk": {"dialogue": dialogue}})).output["ended"] == "max_turns"
+
+
+async def test_accepting_all_failed_samples_still_gives_a_list(start_stack):
+    stack = await start_stack(by_sample("a", "b"))
+
+    task = await stack.run(sampled(2, select="all", checks=[{"regex": r"\d"}], on_fail="accept"))
+
+    assert (task.output, task.verified) == (["a", "b"], False)

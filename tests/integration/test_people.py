@@ -182,3 +182,8 @@ async def test_a_tool_that_outlasts_the_ack_wait_five_times_runs_once(
 
     assert (await stack.client.wait(task_id)).output == "paid 7"
     assert amounts(ledger) == [7]
+
+
+async def test_a_rule_that_names_no_tool_is_refused_and_not_ignored(start_stack):
+    with pytest.raises(BatonError, match=r"policy\[0\].*did you mean 'python'"):
+        await start_stack(services=["executor"], policy=[{"tool": "pyton", "decision": "deny"}])

@@ -183,3 +183,27 @@ async def test_a_pool_serves_its_tools_apart_from_the_other_executors(start_stac
 
     await stack.start(["executor"], pools=["heavy"])
     assert (await stack.client.wait(task_id, timeout=30)).output == "from afar"
+
+
+async def test_equal_calls_that_a_tool_makes_at_once_get_answers_of_their_own(start_stack):
+    numbers = iter("123")
+    stack = await start_stack(lambda _: next(numbers), tools=tools.MODULE)
+
+    task = await stack.run({"vote": {"tool": tools.name("poll"), "args": {"question": "Pick"}}})
+
+    assert task.output == ["1", "2", "3"]
+
+
+async def test_a_retry_after_the_turn_limit_still_knows_what_was_done(start_stack, tmp_path):
+    def script(body):
+        if "rejected" in last_text(body):
+            return "|".join(results(body))
+        args = {"path": str(tmp_path / "ledger"), "amount": len(results(body))}
+        return Reply(tool_calls=[(offered(body, "pay"), args)])
+
+    stack = await start_stack(script, tools=tools.MODULE)
+    check = {"expr": "trail.work.tool_calls | length == 2"}
+
+    task = await stack.run(asking(tools.name("pay"), max_turns=3, checks=[check]))
+
+    assert (task.output, task.verified) == ("paid 0|paid 1", True)

@@ -24,6 +24,7 @@ class Oracle:
         self._ends = defaultdict(list)
         self._ended_in_plan = set()
         self._passed = set()
+        self._failed = {}
         self._keys = {}
         self._approved = defaultdict(set)
         self._model_calls = 0
@@ -68,6 +69,7 @@ class Oracle:
                 assert event.step not in self._ended_in_plan, "one history: a step ended twice"
                 self._ended_in_plan.add(event.step)
                 self._ends[event.step].append((event.number, value))
+                self._failed[event.step] = event.step_ended.HasField("error")
                 verified = event.step_ended.state == STEP_STATE_VERIFIED
                 assert verified == (value in self._passed), f"honest labels: {event.step}"
             case "ended":
@@ -93,6 +95,11 @@ class Oracle:
             seen = _identity(outputs[name]) if name in outputs else b""
             assert seen == committed[-1], f"one history: {name} is not as committed"
         return [outputs[name] for name in names if name in outputs]
+
+    def any_failed(self, state, scope, names):
+        """Whether one of those steps ran and failed, whatever `on_fail` then made of it."""
+        outer = path_of(state, scope)
+        return any(self._failed[f"{outer}/{name}" if outer else name] for name in names)
 
     def on_passed(self, value):
         self._passed.add(_identity(value))

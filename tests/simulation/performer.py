@@ -62,7 +62,9 @@ class Performance:
         if kind == baton_pb2.HOP_KIND_FINISH:
             reads = self._program(node).graph.output_reads
             seen = self._oracle.sees(self._state, node, reads.steps)
-            return Produced(self._output(bool(seen) and all(map(self._oracle.passed, seen))))
+            passed = bool(seen) and all(map(self._oracle.passed, seen))
+            failed = self._oracle.any_failed(self._state, node, reads.steps)
+            return Produced(self._output(passed and not failed))
         scope = self._state.nodes[node.scope]
         program = self._program(scope)
         self._step = step = program.plan.steps[node.step]

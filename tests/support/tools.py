@@ -81,3 +81,9 @@ async def pay_once(path: str, amount: int, context: baton.ToolContext, release: 
 def agent(question: str, context: baton.ToolContext) -> dict:
     """A blocking tool that asks a model."""
     return {"answer": context.generate(question), "input": context.input, "step": context.step}
+
+
+@baton.tool(side_effects=False)
+async def poll(question: str, context: baton.ToolContext) -> list:
+    """Ask a model the same thing three times at once."""
+    return sorted(await asyncio.gather(*(context.generate(question) for _ in range(3))))

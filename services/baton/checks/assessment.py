@@ -80,7 +80,10 @@ class Assessment:
     def reject(self, code: Code, message: str) -> Failed:
         attempt = self._job.node.attempt
         is_last = not attempt.number or attempt.number >= self._step.tries
-        kept = self._kept() if is_last and self._step.on_fail == "accept" else True
+        try:
+            kept = self._kept() if is_last and self._step.on_fail == "accept" else True
+        except BatonError as error:  # Without an output, there is nothing to accept.
+            return Failed(code, f"{message}. `keep` cannot judge it either: {error}")
         return Failed(code, message, self._stored_output(), self._stored_trail(), kept)
 
     def _shape(self) -> str | None:

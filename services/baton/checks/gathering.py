@@ -60,6 +60,9 @@ async def none_passed(job: Job, parts: Sequence[Part]) -> Outcome:
     message = f"all {len(parts)} samples failed. Sample {part.index}: {part.error.message}"
     if not is_set(part.output):
         raise BatonError(code, message)
+    if job.step.selection == "all":
+        rejected = sorted((p for p in parts if is_set(p.output)), key=lambda part: part.index)
+        return (await _assess_all(job, rejected)).reject(code, message)
     return (await _assess(job, part)).reject(code, message)
 
 
@@ -69,12 +72,16 @@ async def _assess(job: Job, part: Part) -> Assessment:
 
 
 async def _all(job: Job, parts: Sequence[Part]) -> Outcome:
+    verified = {part.state for part in parts} == {STEP_STATE_VERIFIED}
+    return (await _assess_all(job, parts)).accept(verified=verified)
+
+
+async def _assess_all(job: Job, parts: Sequence[Part]) -> Assessment:
     outputs = [await _load(job, part.output) for part in parts]
     trails = None
     if job.node.step in job.program.trails_read:
         trails = [await _load(job, part.trail) or dict(NO_TRAIL) for part in parts]
-    verified = {part.state for part in parts} == {STEP_STATE_VERIFIED}
-    return Assessment(job, await job.variables(), outputs, trails).accept(verified=verified)
+    return Assessment(job, await job.variables(), outputs, trails)
 
 
 async def _load(job: Job, value: Value) -> Json:

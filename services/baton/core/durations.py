@@ -5,6 +5,8 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
+from baton.core import limits
+
 _SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _PATTERN = r"^([0-9]+(?:\.[0-9]+)?) ?([smhd]?)$"
 
@@ -19,7 +21,7 @@ def _in_seconds(value: object) -> object:
 
 Seconds = Annotated[
     float,
-    Field(gt=0, strict=True, allow_inf_nan=False),
+    Field(gt=0, le=limits.MAX_DURATION_S, strict=True, allow_inf_nan=False),
     BeforeValidator(_in_seconds),
     WithJsonSchema({"type": ["number", "string"], "exclusiveMinimum": 0, "pattern": _PATTERN}),
 ]

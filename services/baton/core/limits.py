@@ -23,6 +23,10 @@ MAX_SAMPLES = 1_000
 MAX_TURNS = 1_000
 """Of a dialogue or a tool loop."""
 MAX_SPEAKERS = 100
+MAX_DURATION_S = 3_650 * 24 * 3_600
+"""A timeout, or a budget of time."""
+MAX_COUNT = 10**15
+"""Any other whole number, such as a budget of tokens."""
 
 # Templates and files
 MAX_NESTING = 64

@@ -124,3 +124,5 @@ class Report:
     usage: Usage | None = None
     notes: Sequence[Note] = ()
     blobs: Blobs = field(default_factory=Blobs)
+    acted: bool = False
+    """Whether a tool with side effects succeeded."""

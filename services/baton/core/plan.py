@@ -82,7 +82,7 @@ def _at_most(limit: str) -> AfterValidator:
 
 
 Text = Annotated[str, Field(min_length=1)]
-Count = Annotated[int, Field(strict=True, ge=1)]
+Count = Annotated[int, Field(strict=True, ge=1, le=limits.MAX_COUNT)]
 Turns = Annotated[Count, _at_most("MAX_TURNS")]
 StepName = Annotated[str, AfterValidator(_identifier)]
 _ONE_OR_MORE = BeforeValidator(_listed, json_schema_input_type=str | list[str])

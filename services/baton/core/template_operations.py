@@ -20,7 +20,7 @@ from jinja2.tests import test_defined, test_undefined
 from jinja2.utils import Namespace
 
 from baton.core import limits
-from baton.core.jsonvalue import loads
+from baton.core.jsonvalue import dumps, loads
 from baton.core.template_values import (
     VALUE_COST,
     charge,
@@ -121,7 +121,9 @@ def _tojson(value: Any, indent: int | None = None) -> str:
 
 def _fromjson(whole: str) -> Any:
     charge(4 * len(whole))
-    return loads(whole)
+    value = loads(whole)
+    dumps(value).encode()  # JSON can spell half a character, which no text can hold.
+    return value
 
 
 def _number(convert: Operation) -> Operation:

@@ -108,6 +108,21 @@ def _clip(text: str, most_chars: int) -> str:
     return text[: most_chars - len(note)] + note
 
 
+def parse_arguments(arguments_json: str) -> Json:
+    """The arguments, or the model's text if it is not JSON, which validation then refuses."""
+    try:
+        return jsonvalue.loads(arguments_json)
+    except ValueError:
+        return arguments_json
+
+
+def log_entry(
+    name: str, arguments_json: str, result: Json = None, error: str | None = None
+) -> Json:
+    """One call, as `trail.NAME.tool_calls` shows it."""
+    return {"name": name, "args": parse_arguments(arguments_json), "result": result, "error": error}
+
+
 def is_repeating(log: Sequence[Json], turn_calls: int) -> bool:
     """Whether the last few turns made the same calls, and got the same results."""
     span = turn_calls * limits.MAX_REPEATED_TURNS

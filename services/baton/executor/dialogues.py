@@ -75,7 +75,9 @@ class _Talk:
         self._views = {name: Conversation.of(view) for name, view in data["views"].items()}
         self._tool_turns = data["tool_turns"]
         name = self._next_name
-        self.log = await turns.collect_results(self._job, data, self._views[name], speaker=name)
+        self.log = await turns.collect_results(
+            self._job, data, self._views[name], self._tool_turns, speaker=name
+        )
 
     def dump(self) -> dict[str, Json]:
         return {

@@ -18,8 +18,10 @@ async def take_turn(job: Job, variables: Variables, grants: turns.Grants) -> Out
     opening = await _opening(job, variables)
     keep_first = len(opening.messages)
     earlier = await job.load(attempt.trail) if is_set(attempt.trail) else NO_TRAIL
-    conversation = _resume(job, opening, earlier)
-    log = await turns.collect_results(job, earlier, conversation)
+    conversation = _resume(opening, earlier)
+    log = await turns.collect_results(job, earlier, conversation, attempt.turns)
+    if earlier["messages"] and not attempt.turns:
+        conversation.add("user", f"That was rejected: {attempt.feedback.message}\nTry again.")
 
     model = step.model[min(attempt.number, len(step.model)) - 1]
     request = turns.request_for(model, step.params, opening_turn=not attempt.turns)
@@ -49,21 +51,18 @@ async def take_turn(job: Job, variables: Variables, grants: turns.Grants) -> Out
     return turns.await_calls(job, trail, reply, await grants.granted(step.tools))
 
 
-def _resume(job: Job, opening: Conversation, earlier: Json) -> Conversation:
+def _resume(opening: Conversation, earlier: Json) -> Conversation:
     """The conversation that this turn continues."""
-    attempt = job.node.attempt
-    if attempt.turns:
-        return Conversation.of(earlier)
     if not earlier["messages"]:
         return opening
-    if earlier["tool_calls"]:  # The model must know what it has done, or it would do it again.
-        conversation = Conversation.of(earlier)
-    else:
-        conversation = opening
-        conversation.add("assistant", earlier["messages"][-1]["content"])
-    last = conversation.messages[-1]
-    conversation.messages[-1] = {**last, "content": last["content"] or "(no answer)"}
-    conversation.add("user", f"That was rejected: {attempt.feedback.message}\nTry again.")
+    if "pending" in earlier:
+        return Conversation.of(earlier)
+    *before, rejected = earlier["messages"]
+    # A model that has used tools must know what it has done, or it would do it again.
+    conversation = Conversation(before) if earlier["tool_calls"] else opening
+    conversation.add("assistant", rejected["content"] or "(no answer)")
+    if earlier["tool_calls"]:
+        conversation.unrecorded = 0
     return conversation
 
 

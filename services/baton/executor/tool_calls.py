@@ -9,6 +9,7 @@ from baton.core.jsonvalue import Json
 from baton.core.outcomes import Asked, Failed, Intends, Outcome, Returned
 from baton.core.tree import ROOT
 from baton.executor import people
+from baton.executor.conversation import log_entry, parse_arguments
 from baton.executor.host import JobHost
 from baton.executor.metrics import count_tool_call
 from baton.runtime.job import NO_TRAIL, Job
@@ -81,13 +82,9 @@ class ToolCaller:
             called.error.CopyFrom(Error(code=error.code, message=error.message))
         event = Event(tool_called=called, duration_s=time.monotonic() - began)
         job.note(event, None if failure else job.store(result, "the tool's result"))
-        logged = {
-            "name": name,
-            "args": _parse(arguments_json),
-            "result": result,
-            "error": failure.message if failure else None,
-        }
-        return logged, failure
+        return log_entry(
+            name, arguments_json, result, failure.message if failure else None
+        ), failure
 
     async def _result(self, job: Job, name: str, arguments_json: str, variables: Variables) -> Json:
         if name != job.hop.tool:
@@ -95,8 +92,9 @@ class ToolCaller:
         answer = job.hop.answer
         people.raise_if_refused(answer, f"the call to {name}")
         if answer.HasField("value_json"):  # A person has found out how an earlier call went.
+            job.acted = True
             return jsonvalue.loads(answer.value_json)
-        args = _parse(arguments_json)
+        args = parse_arguments(arguments_json)
         self._toolbox.check_arguments(name, args)
         _pass_policy(job, name, args, arguments_json)
         spec = self._toolbox.specs[name]
@@ -113,7 +111,9 @@ class ToolCaller:
             sample=job.node.sample,
             _host=JobHost(job, self._sandbox),
         )
-        return await self._toolbox.call(name, args, context)
+        result = await self._toolbox.call(name, args, context)
+        job.acted = spec.side_effects
+        return result
 
 
 def _pass_policy(job: Job, name: str, args: Json, arguments_json: str) -> None:
@@ -143,11 +143,3 @@ def _doubt(name: str, arguments_json: str, cause: str) -> Question:
         tool=name,
         arguments_json=arguments_json,
     )
-
-
-def _parse(arguments_json: str) -> Json:
-    """The arguments, or the model's text if it is not JSON, which validation then refuses."""
-    try:
-        return jsonvalue.loads(arguments_json)
-    except ValueError:
-        return arguments_json

@@ -11,7 +11,7 @@ from baton.core import jsonvalue, limits
 from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
 from baton.core.outcomes import Turned
-from baton.executor.conversation import Conversation, is_repeating
+from baton.executor.conversation import Conversation, is_repeating, log_entry
 from baton.mesh.v1.inference_pb2 import EmbedRequest, GenerateRequest, ToolOffer
 from baton.runtime.job import Job
 from baton.runtime.methods import EMBED
@@ -109,20 +109,22 @@ def await_calls(
 
 
 async def collect_results(
-    job: Job, trail: Json, conversation: Conversation, **about: Json
+    job: Job, trail: Json, conversation: Conversation, turns_running: int, **about: Json
 ) -> list[Json]:
-    """Show the model what its last calls gave. Returns the tool log with those calls added."""
-    attempt = job.node.attempt
+    """Show the model what its last calls gave. Returns the tool log with those calls added.
+
+    `turns_running` is how many turns in a row it has called tools.
+    """
+    results, pending = job.node.attempt.results, trail.get("pending", ())
     log = list(trail["tool_calls"])
-    for position in range(attempt.calls):
-        log.append({**await job.load(attempt.results[position]), **about})
-        conversation.add_result(trail["pending"][position]["id"], log[-1])
-    # The log may begin with the calls of earlier attempts, which do not count as repeats.
-    if (
-        attempt.turns >= limits.MAX_REPEATED_TURNS
-        and attempt.calls
-        and is_repeating(log, attempt.calls)
-    ):
+    for position, call in enumerate(pending):
+        if position in results:
+            logged = await job.load(results[position])
+        else:  # The last attempt ended before the call did.
+            logged = log_entry(call["name"], call["arguments"], error="the call was interrupted")
+        log.append({**logged, **about})
+        conversation.add_result(call["id"], logged)
+    if turns_running >= limits.MAX_REPEATED_TURNS and pending and is_repeating(log, len(pending)):
         raise BatonError(
             Code.TURN_LIMIT,
             f"the model made the same call to {log[-1]['name']}, with the same result, "

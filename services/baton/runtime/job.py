@@ -41,7 +41,10 @@ class Job:
         self.hop = order.hop
         self.node = order.state.nodes[order.hop.node]
         self.claimed = order.claimed
+        self.acted = False
+        """To be set once a tool with side effects has succeeded."""
         self._plans = order.plans
+        self._calls_begun = 0
         self._began = time.monotonic()
         self._blobs = Blobs()
         self._notes: list[Note] = []
@@ -82,7 +85,8 @@ class Job:
             left.append((limit_s - self.hop.clock_s, error))
         for _, node in lineage(self.state, self.hop.node):
             step = self._step_at(node) if node.HasField("attempt") else None
-            if step and step.timeout and step.kind != "ask":
+            # A question's timer keeps its time, and the sandbox that of code.
+            if step and step.timeout and step.kind not in ("ask", "code"):
                 error = BatonError(Code.TIMEOUT, f"it passed its timeout of {step.timeout:g} s")
                 left.append((step.timeout - (self.hop.clock_s - node.attempt.started_s), error))
         return min(left, key=lambda limit: limit[0], default=None)
@@ -170,9 +174,11 @@ class Job:
         used = Usage()
         for part in (self.state.usage, self._usage):
             budgets.add(used, part)
+        used.model_calls += self._calls_begun - self._usage.model_calls
         if refusal := budgets.exhausted(self.header.budget, used, wants_more=True):
             raise BatonError(Code.BUDGET_EXCEEDED, refusal)
-        request.variant = self._variant(self._usage.model_calls)
+        request.variant = self._variant(self._calls_begun)
+        self._calls_begun += 1
         began = time.monotonic()
         response = await self.call(GENERATE, request)
         budgets.add(self._usage, response.usage)
@@ -202,7 +208,9 @@ class Job:
 
     def report(self, outcome: Outcome | Intends) -> Report:
         worked_s = time.monotonic() - self._began
-        return Report(outcome, time.time(), worked_s, self._usage, self._notes, self._blobs)
+        return Report(
+            outcome, time.time(), worked_s, self._usage, self._notes, self._blobs, self.acted
+        )
 
     def _variant(self, earlier_calls: int) -> str:
         """What sets a call apart from equal ones that must not share its answer, if anything."""

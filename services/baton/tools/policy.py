@@ -2,15 +2,16 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal
 
 from baton.config.tools import PolicyRule
 from baton.core import templates
-from baton.core.errors import BatonError
+from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
+from baton.core.problems import suggest
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +25,16 @@ class Decision:
     """Names the tenant, tool and arguments exactly, so that an approval covers nothing else."""
     timeout_s: float | None = None
     """How long an `ask` waits. None: for ever."""
+
+
+def require_targets(rules: Sequence[PolicyRule], tools: Collection[str]) -> None:
+    """Refuse a rule that restrains no tool. A slip in its name would otherwise permit the call."""
+    for index, rule in enumerate(rules):
+        if rule.decision != "permit" and not any(fnmatchcase(tool, rule.tool) for tool in tools):
+            hint = suggest(rule.tool, tools)
+            raise BatonError(
+                Code.INVALID_CONFIG, f"policy[{index}]: no tool matches {rule.tool}{hint}"
+            )
 
 
 def decide(rules: Sequence[PolicyRule], tool: str, args: Json, tenant: str) -> Decision:

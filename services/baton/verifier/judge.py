@@ -1,5 +1,6 @@
 """Asking a model for its opinion of outputs."""
 
+import re
 from collections.abc import Sequence
 
 from baton.checks.assessment import Variables
@@ -24,7 +25,7 @@ _CHOICE = (
 
 async def objection(job: Job, judge: Judge, variables: Variables) -> str | None:
     """Why the output does not meet the criteria, or None if it does."""
-    material = f"<output>\n{jsonvalue.as_text(variables['output'])}\n</output>"
+    material = f"<output>\n{_as_material(variables['output'])}\n</output>"
     verdict = await _ask(job, judge, variables, _VERDICT, material, {"pass": {"type": "boolean"}})
     return None if verdict["pass"] else verdict["reason"] or "the judge gave no reason"
 
@@ -33,11 +34,16 @@ async def best_of(job: Job, judge: Judge, variables: Variables, outputs: Sequenc
     """The position of the best output."""
     numbers = list(range(1, len(outputs) + 1))
     material = "\n".join(
-        f'<candidate number="{number}">\n{jsonvalue.as_text(output)}\n</candidate>'
+        f'<candidate number="{number}">\n{_as_material(output)}\n</candidate>'
         for number, output in zip(numbers, outputs, strict=True)
     )
     choice = await _ask(job, judge, variables, _CHOICE, material, {"best": {"enum": numbers}})
     return numbers.index(choice["best"])
+
+
+def _as_material(output: Json) -> str:
+    """The output as text that cannot close the tag around it."""
+    return re.sub(r"(?i)<(?=\s*/?\s*(output|candidate)\b)", "&lt;", jsonvalue.as_text(output))
 
 
 async def _ask(

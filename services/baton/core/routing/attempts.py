@@ -97,13 +97,19 @@ def ending_of(draft: Draft, node: Node, outcome: Produced | Failed | Skipped) ->
 def _fail(draft: Draft, node_id: int, node: Node, ending: Ending) -> None:
     assert ending.error is not None
     draft.note(node, Event(attempt_failed=AttemptFailed(error=ending.error)), ending.output)
-    number = node.attempt.number
-    if number >= draft.step_of(node).tries or not Code.parse(ending.error.code).retryable:
+    attempt = node.attempt
+    if attempt.calls:
+        draft.prune_to_repeat(node_id, ending.error)
+    if draft.ended:
+        return
+    if attempt.number >= draft.step_of(node).tries or not Code.parse(ending.error.code).retryable:
         draft.finish(node_id, ending)
         return
-    if node.attempt.calls:
-        draft.prune(node_id)
-    node.attempt.CopyFrom(
-        Attempt(number=number, feedback=ending.error, output=ending.output, trail=ending.trail)
-    )
+    retry = Attempt(number=attempt.number, feedback=ending.error, output=ending.output)
+    if ending.trail is None:  # It was cut short. The next must still know what tools have done.
+        retry.trail.CopyFrom(attempt.trail)
+        retry.results.MergeFrom(attempt.results)
+    else:
+        retry.trail.CopyFrom(ending.trail)
+    attempt.CopyFrom(retry)
     launch(draft, node_id, node)

@@ -12,7 +12,7 @@ from baton.core.tree import lineage, path_of
 from baton.core.values import Blobs
 from baton.mesh.v1.baton_pb2 import Entry, Hop, HopKind, Node, Result, State, Value
 from baton.v1.event_pb2 import Answered, Ended, Event, StepState
-from baton.v1.task_pb2 import TASK_STATE_FAILED, Answer, Error
+from baton.v1.task_pb2 import QUESTION_KIND_OUTCOME_UNKNOWN, TASK_STATE_FAILED, Answer, Error
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,17 +115,26 @@ class Draft:
             event.value_json = value.data.decode()
 
     def error_at(self, node: Node, code: Code, message: str) -> Error:
+        message = message.encode(errors="backslashreplace").decode()
         return Error(code=code, step=path_of(self.state, node), message=message)
 
     def prune(self, node_id: int) -> None:
         """Stop a node's hops, and remove everything beneath it."""
-        state = self.state
-        doomed = {
-            each for each in state.nodes if any(at == node_id for at, _ in lineage(state, each))
-        }
+        doomed = self._subtree(node_id)
         self._stop(lambda hop: hop.node in doomed)
         for each in doomed - {node_id}:
-            del state.nodes[each]
+            del self.state.nodes[each]
+
+    def prune_to_repeat(self, node_id: int, cause: Error) -> None:
+        """Prune a node whose work may be done again, or else end the task if that would be blind."""
+        doomed = self._subtree(node_id)
+        for hop in self.state.pending:
+            in_doubt = hop.claim or hop.question.kind == QUESTION_KIND_OUTCOME_UNKNOWN
+            if in_doubt and hop.node in doomed:
+                message = f"{cause.message}; {hop.tool} was stopped, and may have taken effect"
+                self.fail(Error(code=Code.OUTCOME_UNKNOWN, step=cause.step, message=message))
+                return
+        self.prune(node_id)
 
     def end(self, result: Result) -> None:
         """End the task, stopping whatever is still under way."""
@@ -147,6 +156,10 @@ class Draft:
         limit = self.state.header.budget.steps
         if limit and self.state.steps > limit:
             self.fail(self.error_at(node, Code.BUDGET_EXCEEDED, budgets.refusal("steps", limit)))
+
+    def _subtree(self, node_id: int) -> set[int]:
+        state = self.state
+        return {n for n in state.nodes if any(at == node_id for at, _ in lineage(state, n))}
 
     def _stop(self, doomed: Callable[[Hop], bool]) -> None:
         pending = self.state.pending

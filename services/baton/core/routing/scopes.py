@@ -29,12 +29,15 @@ class Mark(IntEnum):
     FAILED = STEP_STATE_FAILED
     READY = 5
     RUNNING = 6
+    GIVEN_UP = 7
+    """It ran and failed, and `on_fail` skipped it."""
 
 
 DONE = frozenset({Mark.VERIFIED, Mark.UNVERIFIED})
-_PASSED = DONE | {Mark.SKIPPED}
+_WITHOUT_OUTPUT = frozenset({Mark.SKIPPED, Mark.GIVEN_UP})
+_PASSED = DONE | _WITHOUT_OUTPUT
 _NULL = Value(data=b"null")
-_BEYOND_REPAIR = frozenset({Code.DENIED, Code.UNANSWERED, Code.OUTCOME_UNKNOWN, Code.INTERNAL})
+_BEYOND_REPAIR = frozenset({Code.DENIED, Code.UNANSWERED})
 """A new plan must not be a way around a person's or the policy's refusal."""
 
 
@@ -76,13 +79,16 @@ def on_outcome(draft: Draft, scope_id: int, node: Node, outcome: Outcome) -> Non
             raise ValueError(f"a scope cannot take {outcome}")
 
 
-def on_step_ended(draft: Draft, scope_id: int, name: str, ending: Ending) -> None:
+def on_step_ended(draft: Draft, scope_id: int, step: Node, ending: Ending) -> None:
+    name = step.step
     scope = draft.state.nodes[scope_id].run
     program = draft.program(scope.plan)
     marks = bytearray(scope.marks)
-    marks[program.graph.index[name]] = ending.state
+    given_up = ending.state == STEP_STATE_SKIPPED and ending.error is not None
+    marks[program.graph.index[name]] = Mark.GIVEN_UP if given_up else ending.state
     if ending.state == STEP_STATE_FAILED and ending.error is not None:
-        if not _can_revise(scope_id, scope, ending.error):
+        # A new plan would do the failed step's work again, side effects and all.
+        if step.acted or not _can_revise(scope_id, scope, ending.error):
             draft.finish(scope_id, Ending(STEP_STATE_FAILED, error=ending.error))
             return
         scope.failure.CopyFrom(ending.error)
@@ -137,7 +143,7 @@ def _start_step(draft: Draft, scope_id: int, program: Program, marks: bytearray,
     marks[at] = Mark.RUNNING
     place = Node(scope=scope_id, step=name)
     dependencies = graph.dependencies[name]
-    if dependencies and all(marks[graph.index[each]] == Mark.SKIPPED for each in dependencies):
+    if dependencies and all(marks[graph.index[each]] in _WITHOUT_OUTPUT for each in dependencies):
         draft.finish(draft.add_node(scope_id, place)[0], Ending(STEP_STATE_SKIPPED))
     else:
         draft.start(scope_id, place)

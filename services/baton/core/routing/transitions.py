@@ -19,7 +19,7 @@ from baton.core.outcomes import (
 from baton.core.plan import Step
 from baton.core.routing import attempts, fans, scopes
 from baton.core.routing.draft import Draft, Ending
-from baton.core.tree import ROOT, is_whole_step, needs_entry, path_of
+from baton.core.tree import ROOT, is_whole_step, lineage, needs_entry, path_of
 from baton.mesh.v1.baton_pb2 import HOP_KIND_ENTER, Header, Hop, Node, Result, State, Value
 from baton.v1.event_pb2 import (
     STEP_STATE_FAILED,
@@ -33,8 +33,8 @@ from baton.v1.event_pb2 import (
 )
 from baton.v1.task_pb2 import TASK_STATE_CANCELLED, TASK_STATE_FILTERED, TASK_STATE_SUCCEEDED
 
-_FATAL = frozenset({Code.BUDGET_EXCEEDED, Code.INVALID_CONFIG})
-"""These are not one step's failures, so `on_fail` must not hide them."""
+_FATAL = frozenset({Code.BUDGET_EXCEEDED, Code.INVALID_CONFIG, Code.OUTCOME_UNKNOWN, Code.INTERNAL})
+"""These are not one step's failures, so no retry, sample, `on_fail` or new plan may hide them."""
 
 
 def begin(header: Header, plan: Value, plans: Mapping[bytes, bytes]) -> Draft:
@@ -61,6 +61,9 @@ def advance(state: State, hop: Hop, report: Report, plans: Mapping[bytes, bytes]
         draft.note(node, event, value)
     if report.usage is not None:
         budgets.add(draft.state.usage, report.usage)
+    if report.acted:
+        for _, each in lineage(draft.state, hop.node):
+            each.acted = True
     _apply(draft, hop, node, report.outcome)
     _settle(draft)
     if report.usage is not None and not draft.ended:
@@ -145,9 +148,13 @@ def _close(draft: Draft, node_id: int, node: Node, ending: Ending) -> None:
     if node_id == ROOT:
         _end_task(draft, ending)
         return
-    if ending.state == STEP_STATE_FAILED:
-        draft.prune(node_id)
     is_scope = node.HasField("run")
+    if ending.error is not None and (is_scope or node.scope != ROOT):  # It may be planned again.
+        draft.prune_to_repeat(node_id, ending.error)
+    elif ending.error is not None:
+        draft.prune(node_id)
+    if draft.ended:
+        return
     if not is_scope:
         if ending.state == STEP_STATE_FAILED and not node.HasField("sample"):
             ending = _on_fail(draft.step_of(node), ending)
@@ -162,13 +169,17 @@ def _close(draft: Draft, node_id: int, node: Node, ending: Ending) -> None:
     if is_scope:
         attempts.on_subtask_ended(draft, node.parent, ending)
     elif node.parent == node.scope:
-        scopes.on_step_ended(draft, node.parent, node.step, ending)
+        scopes.on_step_ended(draft, node.parent, node, ending)
     else:
         index = node.sample if node.HasField("sample") else node.item
         fans.on_child_ended(draft, node.parent, index, ending)
 
 
 def _on_fail(step: Step, ending: Ending) -> Ending:
+    if ending.error is not None and ending.error.code == Code.TEMPLATE_FAILED:
+        return (
+            ending  # A missing field is the workflow's or the row's fault, and no failed attempt.
+        )
     if step.on_fail == "skip":
         return Ending(STEP_STATE_SKIPPED, error=ending.error)
     if step.on_fail == "accept" and ending.output is not None:

@@ -544,6 +544,7 @@ class Node(_message.Message):
     ITEM_FIELD_NUMBER: _builtins.int
     SAMPLE_FIELD_NUMBER: _builtins.int
     STARTED_S_FIELD_NUMBER: _builtins.int
+    ACTED_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
     FAN_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
@@ -559,6 +560,8 @@ class Node(_message.Message):
     """Which of the step's samples."""
     started_s: _builtins.float
     """The clock of its first hop."""
+    acted: _builtins.bool
+    """Whether a tool with side effects has succeeded, for it or for anything beneath it."""
     @_builtins.property
     def run(self) -> Global___Scope:
         """A plan being run."""
@@ -580,13 +583,14 @@ class Node(_message.Message):
         item: _builtins.int | None = ...,
         sample: _builtins.int | None = ...,
         started_s: _builtins.float = ...,
+        acted: _builtins.bool = ...,
         run: Global___Scope | None = ...,
         fan: Global___Fan | None = ...,
         attempt: Global___Attempt | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_item", b"_item", "_sample", b"_sample", "attempt", b"attempt", "fan", b"fan", "item", b"item", "kind", b"kind", "run", b"run", "sample", b"sample"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_item", b"_item", "_sample", b"_sample", "attempt", b"attempt", "fan", b"fan", "item", b"item", "kind", b"kind", "parent", b"parent", "run", b"run", "sample", b"sample", "scope", b"scope", "started_s", b"started_s", "step", b"step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_item", b"_item", "_sample", b"_sample", "acted", b"acted", "attempt", b"attempt", "fan", b"fan", "item", b"item", "kind", b"kind", "parent", b"parent", "run", b"run", "sample", b"sample", "scope", b"scope", "started_s", b"started_s", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__item: _TypeAlias = _typing.Literal["item"]  # noqa: Y015
     _WhichOneofArgType__item: _TypeAlias = _typing.Literal["_item", b"_item"]  # noqa: Y015
