@@ -167,3 +167,9 @@ bench-servers: setup
 .PHONY: docs
 docs: setup ## Write the reference tables of the docs from the code
 	$(BIN)/python -m tests.docs.reference
+
+.PHONY: chromium
+test: chromium
+
+chromium:
+	infra/dev/install-chromium.sh
