@@ -54,7 +54,7 @@ class Consumer:
         self._inbox = bus.new_inbox()
         self._pulls: deque[_Pull] = deque()
         self._credit = 0
-        self._held: set[Delivered] = set()
+        self._held: dict[int, Delivered] = {}
         self._request = {
             "stream_name": stream.name,
             "config": {
@@ -74,8 +74,9 @@ class Consumer:
         """Hand what `want` asks for to `receive`, for the length of a block."""
 
         async def on_message(message: Msg) -> None:
-            if message.reply:  # Others are notices that a pull has ended.
-                receive(self._accept(message))
+            # One with no reply address is a notice that a pull has ended.
+            if message.reply and (delivered := self._accept(message)):
+                receive(delivered)
 
         await self._declare()
         async with self._bus.listen(self._inbox, on_message):
@@ -102,17 +103,17 @@ class Consumer:
 
     async def ack(self, delivered: Delivered) -> None:
         """Be done with a message. If this is lost, the message comes again."""
-        self._held.discard(delivered)
+        self._held.pop(delivered.sequence, None)
         await self._bus.send(delivered.receipt)
 
     async def nak(self, delivered: Delivered, delay_s: float = 0) -> None:
         """Have a message delivered again."""
-        self._held.discard(delivered)
+        self._held.pop(delivered.sequence, None)
         await self._bus.send(delivered.receipt, b'-NAK {"delay":%d}' % nanoseconds(delay_s))
 
     async def release(self) -> None:
         """Have every unsettled message delivered again, at once."""
-        for delivered in list(self._held):
+        for delivered in list(self._held.values()):
             await self.nak(delivered)
 
     @property
@@ -136,7 +137,7 @@ class Consumer:
     async def _declare(self) -> None:
         await patiently(self._bus.api, f"CONSUMER.DURABLE.CREATE.{self._address}", self._request)
 
-    def _accept(self, message: Msg) -> Delivered:
+    def _accept(self, message: Msg) -> Delivered | None:
         # $JS.ACK.[domain.account.]stream.consumer.deliveries.sequence.count.time.pending[.token]
         tokens = message.reply.split(".")
         deliveries, sequence, _, at_ns, pending = tokens[4:9] if len(tokens) == 9 else tokens[6:11]
@@ -146,6 +147,10 @@ class Consumer:
             self._pulls[0].credit -= 1
             if not self._pulls[0].credit:
                 self._pulls.popleft()
+        if held := self._held.get(int(sequence)):
+            # This process stalled past the ack wait. Doing the work twice would only slow it more.
+            held.receipt = message.reply
+            return None
         delivered = Delivered(
             message.subject,
             message.data,
@@ -155,13 +160,13 @@ class Consumer:
             int(sequence),
             int(at_ns) / 1e9,
         )
-        self._held.add(delivered)
+        self._held[delivered.sequence] = delivered
         return delivered
 
     async def _vouch(self) -> None:
         seen: set[Delivered] = set()
         while True:
             await asyncio.sleep(self._ack_wait_s / 5)
-            for delivered in self._held & seen:
+            for delivered in seen.intersection(self._held.values()):
                 await self._bus.send(delivered.receipt, b"+WPI")
-            seen = set(self._held)
+            seen = set(self._held.values())
