@@ -16,12 +16,14 @@ from tests.chaos import work
 from tests.chaos.audit import audit
 from tests.chaos.bank import read_book
 
+WINDOW = 100
+"""Tasks in flight at once."""
 _POLL_S = 0.2
 _RESUBMIT_EVERY = 10
 
 
 class Load:
-    def __init__(self, client, database, book, window):
+    def __init__(self, client, database, book):
         self.count = 0
         """Tasks released so far."""
         self.first_seen = {}
@@ -30,7 +32,7 @@ class Load:
         self._client = client
         self._database = database
         self._book = book
-        self._window = asyncio.Semaphore(window)
+        self._window = asyncio.Semaphore(WINDOW)
         self._awaited = {}
 
     def release(self, count):
@@ -98,9 +100,9 @@ class Load:
 
 
 @asynccontextmanager
-async def users(deployment, settings=None, window=100):
+async def users(deployment, settings=None):
     """A Load on a deployment. It reads the database that `settings` name, if not the same way."""
     async with open_database(settings or deployment.settings) as database:
-        load = Load(deployment.client, database, deployment.folder / "book.jsonl", window)
+        load = Load(deployment.client, database, deployment.folder / "book.jsonl")
         async with background(load.watch()), background(load.settle_doubts()):
             yield load

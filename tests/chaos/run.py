@@ -11,7 +11,7 @@ from baton.runtime.bus import connect, patiently
 from baton.stack.services import SERVICES
 from tests.chaos import faults, work
 from tests.chaos.audit import Findings
-from tests.chaos.load import users
+from tests.chaos.load import WINDOW, users
 from tests.chaos.servers import Cluster, Relay
 from tests.support.model_server import scripted_model
 from tests.support.processes import Deployment
@@ -72,7 +72,7 @@ async def run(trial, folder, database_url, say=print):
         names = trial.faults or tuple(catalogue)
         for done, name in enumerate(names, 1):
             share = trial.tasks * done // len(names) - load.count
-            recovery_s = await _suffer(catalogue[name](), load, share, trial.outage_s)
+            recovery_s = await _suffer(catalogue[name](), load, model, share, trial.outage_s)
             dead = [process.arguments for process in processes if not process.alive]
             assert not dead, f"{dead} exited after: {name}"
             if recovery_s is None:
@@ -87,12 +87,13 @@ async def run(trial, folder, database_url, say=print):
         return report
 
 
-async def _suffer(fault, load, share, outage_s):
+async def _suffer(fault, load, model, share, outage_s):
     """Break something amid more tasks. The time to recover, or None if some never end."""
     ids = set(map(str, range(load.count, load.count + share)))
+    under_way = len(model.requests) + 3 * min(share, WINDOW)  # Of about four calls for each task.
     released = load.release(share)
     try:
-        await until(lambda: len(ids & load.first_seen.keys()) >= share // 4, 2 * STALL_S)
+        await until(lambda: len(model.requests) >= under_way, 4 * STALL_S)
         async with fault:
             await asyncio.sleep(outage_s)
         mended = time.monotonic()

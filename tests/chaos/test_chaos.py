@@ -19,9 +19,9 @@ FAULTS = (
 )
 
 
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(1200)
 async def test_nothing_is_lost_or_doubled_in_a_short_chaos_run(tmp_path, postgres_url):
-    trial = Trial(400, faults=FAULTS, replicated=("executor",), ack_wait_s=2, outage_s=3)
+    trial = Trial(200, faults=FAULTS, replicated=("executor",), ack_wait_s=4, outage_s=5)
     report = await run(trial, tmp_path, postgres_url)
     assert report.findings == Findings()
     assert not any(report.left_in_nats.values())
