@@ -72,11 +72,12 @@ def versions():
         "NATS": nats_program(servers.NATS_SUITE),
         "PostgreSQL": servers.postgres_programs() / "postgres",
         "Redis": servers.PEER_SERVERS / "redis-server",
-        "Temporal CLI": servers.PEER_SERVERS / "temporal",
+        "Temporal server": servers.PEER_SERVERS / "temporal",
     }
     for name, program in programs.items():
         said = subprocess.check_output([program, "--version"], text=True)
-        found[name] = re.search(r"\d+(\.\d+)+", said)[0]
+        # Temporal's command gives its own version before its server's.
+        found[name] = re.search(r"\d+(\.\d+)+", said.rpartition("(Server")[2])[0]
     return ", ".join(f"{name} {version}" for name, version in found.items()) + "."
 
 

@@ -31,13 +31,17 @@ async def metered():
     reading, before, start = Reading(), _by_part(_cpu_ms), time.perf_counter()
     yield reading
     reading.seconds = time.perf_counter() - start
-    latest = _by_part(_cpu_ms)
-    for _ in range(int(_SETTLE_S / _QUIET_S)):
+    reading.cpu_ms = await _once_quiet() - before
+
+
+async def _once_quiet():
+    deadline, latest = time.perf_counter() + _SETTLE_S, _by_part(_cpu_ms)
+    while (start := time.perf_counter()) < deadline:
         await asyncio.sleep(_QUIET_S)
         previous, latest = latest, _by_part(_cpu_ms)
-        if latest.total() - previous.total() <= 1000 * _QUIET_S * _QUIET_SHARE:
+        if latest.total() - previous.total() <= 1000 * (time.perf_counter() - start) * _QUIET_SHARE:
             break
-    reading.cpu_ms = latest - before
+    return latest
 
 
 def resident_mb():

@@ -6,6 +6,7 @@ import secrets
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,13 +34,15 @@ def process(command, log, ready=lambda: True, stop_with=signal.SIGKILL, **option
         child = subprocess.Popen(command, stdout=output, stderr=output, **options)
 
     def is_ready():
-        assert child.poll() is None, f"{command[0]} exited:\n{log.read_text()}"
+        assert child.poll() is None, f"{command[0]} did not start"
         return ready()
 
     try:
         block_until(is_ready, PATIENCE_S)
         yield
     finally:
+        if child.poll() is not None:
+            print(f"{command[0]} exited:\n{log.read_text()}", file=sys.stderr)
         child.send_signal(stop_with)
         child.wait()
 
@@ -132,7 +135,8 @@ def temporal(*, fsync):
     command = [PEER_SERVERS / "temporal", *options.split()]
     with scratch() as folder:
         env = {"HOME": str(folder), "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
-        with process(command, folder / "log", lambda: _listens(port), cwd=folder, env=env):
+        log = folder / "log"  # It tries its port before it starts, so listening proves nothing.
+        with process(command, log, lambda: "Server:" in log.read_text(), cwd=folder, env=env):
             yield f"127.0.0.1:{port}"
 
 
