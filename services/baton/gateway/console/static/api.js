@@ -30,12 +30,25 @@ export function search(values) {
   return query.size ? `?${query}` : "";
 }
 
-/** JSON in which an integer too large for a JavaScript number keeps its digits. */
+/** A number that JavaScript would write otherwise, such as 1.0 or an integer past 2^53. */
+class Literal extends Number {
+  #source;
+
+  constructor(source) {
+    super(source);
+    this.#source = source;
+  }
+
+  toJSON() {
+    return JSON.rawJSON(this.#source);
+  }
+}
+
+/** JSON whose numbers are shown, saved and sent on just as they were written. */
 function parse(text) {
-  return JSON.parse(text, (_, value, { source } = {}) => {
-    const rounded = typeof value === "number" && !Number.isSafeInteger(value);
-    return rounded && /^-?\d+$/.test(source) ? JSON.rawJSON(source) : value;
-  });
+  return JSON.parse(text, (_, value, { source } = {}) =>
+    typeof value === "number" && source && source !== String(value) ? new Literal(source) : value,
+  );
 }
 
 /** JSON that somebody typed into the field named `what`. */
@@ -60,7 +73,7 @@ export async function post(route, body = {}) {
 export async function* stream(route, query, signal) {
   const response = await send(route + search(query), { signal });
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = ""; ; ) {
+  for (let rest = ""; ;) {
     const { value, done } = await reader.read().catch(unreachable);
     if (done) unreachable();
     const blocks = (rest + value).split("\n\n");

@@ -8,7 +8,18 @@ import { amount, count, excerpt, tokens } from "./format.js";
 import { poll } from "./live.js";
 import { ENDS } from "./tasks.js";
 import {
-  attempt, badge, batchUrl, card, choices, complaints, empty, figures, heading, note, pager, table,
+  attempt,
+  badge,
+  batchUrl,
+  card,
+  choices,
+  complaints,
+  empty,
+  figures,
+  heading,
+  note,
+  pager,
+  table,
   taskUrl,
 } from "./widgets.js";
 
@@ -29,7 +40,9 @@ export async function batchPage(view, { id, query, signal }) {
   const [head, summary, rows] = [h("div"), h("div.page"), h("div")];
   const [complaint, status] = [complaints(), h("p.note", { role: "status" })];
   const filter = choices("State", batchUrl(id), "state", { All: "", ...ENDS }, query.state ?? "");
-  const download = attempt(complaint, () => downloadResults(id, signal, (news) => fill(status, news)));
+  const download = attempt(complaint, () =>
+    downloadResults(id, signal, (news) => fill(status, news)),
+  );
 
   const order = (verb) =>
     attempt(complaint, async () => {
@@ -80,7 +93,11 @@ function summaryOf(batch) {
       batch.state === "paused" && pause_reason && note(`Paused: ${pause_reason}`),
       rows.waiting > 0 && note(inbox),
     ),
-    figures({ ...Object.fromEntries(counts), Tokens: tokens(usage), Cost: amount(usage?.cost ?? 0) }),
+    figures({
+      ...Object.fromEntries(counts),
+      Tokens: tokens(usage),
+      Cost: amount(usage?.cost ?? 0),
+    }),
     causes.length > 0 && card("Causes", table(causes, CAUSE_COLUMNS)),
   ];
 }

@@ -14,7 +14,11 @@ export function progress({ rows, sealed }) {
   const ended = rows.succeeded + rows.filtered + rows.failed + rows.cancelled;
   const part = (state) => {
     const width = `${(100 * rows[state]) / (rows.total || 1)}%`;
-    return h("i", { "data-state": state, title: `${count(rows[state])} ${state}`, style: { width } });
+    return h("i", {
+      "data-state": state,
+      title: `${count(rows[state])} ${state}`,
+      style: { width },
+    });
   };
   const summary = `${count(ended)} of ${count(rows.total)} rows${sealed ? "" : " so far"}`;
   return h("div.progress", h("div", STARTED.map(part)), h("span", summary));

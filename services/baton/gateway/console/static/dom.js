@@ -30,16 +30,33 @@ function present(children) {
   return children.flat(Infinity).filter((child) => child || child === 0);
 }
 
-/** Replace an element's children if they differ, and keep the keyboard's place among them. */
+/** Set an element's children, changing little, so that focus, scrolling and selection survive. */
 export function fill(element, ...children) {
   const draft = element.cloneNode();
   draft.append(...present(children));
-  if (draft.isEqualNode(element)) return;
-  const place = element.contains(document.activeElement) && placeOf(document.activeElement);
-  element.replaceChildren(...draft.childNodes);
-  if (!place) return;
+  const focused = element.contains(document.activeElement) && document.activeElement;
+  patch(element, draft);
+  if (!focused || focused === document.activeElement) return;
   const controls = [...element.querySelectorAll("a, button")];
-  controls.find((control) => placeOf(control) === place)?.focus({ preventScroll: true });
+  controls.find((control) => placeOf(control) === placeOf(focused))?.focus({ preventScroll: true });
+}
+
+function patch(element, draft) {
+  const [olds, news] = [[...element.childNodes], [...draft.childNodes]];
+  news.forEach((node, index) => {
+    const old = olds[index];
+    if (!old) element.append(node);
+    else if (old.isEqualNode(node)) return;
+    else if (isSameContainer(old, node)) patch(old, node);
+    else old.replaceWith(node);
+  });
+  for (const old of olds.slice(news.length)) old.remove();
+}
+
+/** Only elements that never have listeners, which a kept element would keep too. */
+function isSameContainer(old, node) {
+  const isPlain = ["DIV", "TABLE", "TBODY", "TR"].includes(old.nodeName);
+  return isPlain && old.cloneNode().isEqualNode(node.cloneNode());
 }
 
 function placeOf(control) {

@@ -11,9 +11,9 @@ const KINDS = {
     reused ? "Reused a plan from memory" : revision ? `Planned again (${revision})` : "Planned",
     folded("Plan", value(plan)),
   ],
-  model_called: ({ model, purpose, speaker, prompt, reply, usage }) => [
-    ["Model ", h("code", model), aside(speaker || purpose), aside(`${tokens(usage)} tokens`)],
-    folded(`Prompt, ${plural(prompt.length, "message")}`, prompt.map(message)),
+  model_called: ({ model, purpose, speaker, prompt, reply }) => [
+    ["Model ", h("code", model), speaker && aside(speaker), purpose !== "step" && badge(purpose)],
+    folded(`Prompt · ${plural(prompt.length, "message")}`, prompt.map(message)),
     reply && message(reply),
   ],
   policy_decided: ({ tool, decision, rule }) => [
@@ -45,10 +45,18 @@ const KINDS = {
     [outcomeOf(answer), answer.by && aside(`by ${answer.by}`)],
     "value" in answer ? value(answer.value) : answer.deny && value(answer.deny),
   ],
-  recalled: (_, entries) => ["Recalled from memory", entries.map((it) => labelled(it.kind, it.text))],
+  recalled: (_, entries) => [
+    "Recalled from memory",
+    entries.map((it) => labelled(it.kind, it.text)),
+  ],
   ended: ({ state }) => [["Task ended ", badge(state)]],
 };
-const OUTCOMES = { approve: "Approved", deny: "Refused", expired: "Expired", withdrawn: "Withdrawn" };
+const OUTCOMES = {
+  approve: "Approved",
+  deny: "Refused",
+  expired: "Expired",
+  withdrawn: "Withdrawn",
+};
 
 export const isKnown = (event) => Object.keys(KINDS).some((kind) => kind in event);
 
@@ -59,6 +67,7 @@ export function eventItem(event, step) {
   const facts = [
     event.step !== step && event.step,
     event.attempt > 0 && `attempt ${event.attempt}`,
+    event.model_called && `${tokens(event.model_called.usage)} tokens`,
     event.duration_s > 0 && duration(event.duration_s),
   ];
   return h("li", h("header", h("h3", title), aside(facts.filter(Boolean).join(" · "))), content);
@@ -66,7 +75,8 @@ export function eventItem(event, step) {
 
 const aside = (words) => h("span.note", words);
 const labelled = (label, shown) => h("div.labelled", aside(label), h("pre", shown));
-const outcomeOf = (answer) => Object.entries(OUTCOMES).find(([key]) => key in answer)?.[1] ?? "Answered";
+const outcomeOf = (answer) =>
+  Object.entries(OUTCOMES).find(([key]) => key in answer)?.[1] ?? "Answered";
 
 function message({ role, content, reasoning, images, tool_calls }) {
   return [

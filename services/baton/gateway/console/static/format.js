@@ -6,7 +6,8 @@ const moment = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeSty
 const clock = new Intl.DateTimeFormat(undefined, { timeStyle: "short" });
 
 export const count = (number) => whole.format(number);
-export const amount = (number) => (number < 1000 ? rough.format(number) : count(Math.round(number)));
+export const amount = (number) =>
+  number < 1000 ? rough.format(number) : count(Math.round(number));
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const tokens = (usage) => count(usage ? usage.input_tokens + usage.output_tokens : 0);
 export const date = (time) => moment.format(new Date(time));

@@ -66,6 +66,7 @@ function place(element, { x, y, height }) {
 function edgesInto({ node, from, x, y }) {
   const end = node ? "m-5 -4l5 4l-5 4" : `h${WIDTH}`;
   const bend = x - GAP_X / 2;
-  const curve = (source) => `M${x - GAP_X} ${source.y}C${bend} ${source.y} ${bend} ${y} ${x - 6} ${y}`;
+  const curve = (source) =>
+    `M${x - GAP_X} ${source.y}C${bend} ${source.y} ${bend} ${y} ${x - 6} ${y}`;
   return from.map((source) => svg("path", { d: `${curve(source)}h6${end}` }));
 }

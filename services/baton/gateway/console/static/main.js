@@ -64,7 +64,11 @@ function showTrouble(view, error) {
 }
 
 function noPage(view) {
-  fill(view, heading("Not found"), h("div.card", empty("No page has this address", "Choose one above.")));
+  fill(
+    view,
+    heading("Not found"),
+    h("div.card", empty("No page has this address", "Choose one above.")),
+  );
 }
 
 async function countQuestions(signal) {

@@ -2,7 +2,17 @@
 
 import { get } from "./api.js";
 import { fill, h } from "./dom.js";
-import { amount, count, date, duration, excerpt, plural, seconds, sum, timeOfDay } from "./format.js";
+import {
+  amount,
+  count,
+  date,
+  duration,
+  excerpt,
+  plural,
+  seconds,
+  sum,
+  timeOfDay,
+} from "./format.js";
 import { graph } from "./graph.js";
 import { poll } from "./live.js";
 import { card, choices, empty, figures, heading, note, table, taskUrl } from "./widgets.js";
@@ -15,7 +25,11 @@ const FED_BY = {
   inference: WORKERS,
   recorder: WORKERS,
 };
-const ROLES = { gateway: "Takes requests", memory: "Recalls and stores", inference: "Calls models" };
+const ROLES = {
+  gateway: "Takes requests",
+  memory: "Recalls and stores",
+  inference: "Calls models",
+};
 
 export async function overviewPage(view, { query, signal }) {
   const [totals, map, chart, causes] = [h("div"), h("div.scroll"), h("div.grow"), h("div")];
@@ -78,9 +92,14 @@ function throughput({ periods, shortened, start_time, end_time }) {
   const part = (state, tasks) =>
     h("i", { "data-state": state, style: { height: `${(100 * tasks) / most}%` } });
   const bar = ({ ended, failed }) =>
-    h("div", { title: `${ended} ended, ${failed} failed` }, part("failed", failed), part("running", ended - failed));
+    h(
+      "div",
+      { title: `${ended} ended, ${failed} failed` },
+      part("failed", failed),
+      part("running", ended - failed),
+    );
   const length = seconds(end_time) - seconds(start_time);
-  const peak = `At most ${count(most)} in ${duration(length / periods.length)}`;
+  const peak = `Peak: ${count(most)} in ${duration(length / periods.length)}`;
   const start = (length > 7200 ? date : timeOfDay)(start_time);
   return [
     h("div.bars", { role: "img", "aria-label": peak }, periods.map(bar)),
@@ -90,11 +109,13 @@ function throughput({ periods, shortened, start_time, end_time }) {
 }
 
 function failures(causes) {
-  if (!causes.length) return empty("No failures in this window", "They will be grouped here by cause.");
+  if (!causes.length)
+    return empty("No failures in this window", "They will be grouped here by cause.");
   return table(causes, {
     "#Tasks": (cause) => count(cause.tasks),
     Cause: (cause) => h("code", cause.error.code),
     Step: (cause) => h("code", cause.error.step),
-    "Newest example": ({ task_id, error }) => h("a", { href: taskUrl(task_id) }, excerpt(error.message)),
+    "Newest example": ({ task_id, error }) =>
+      h("a", { href: taskUrl(task_id) }, excerpt(error.message)),
   });
 }

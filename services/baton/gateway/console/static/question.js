@@ -17,11 +17,20 @@ export function questionCard(question) {
     });
   fill(controls, kind !== "approval" && valueForm(question, send), verdictForm(kind, send));
 
-  const task = h("a", { href: taskUrl(task_id) }, step ? `Step ${step}` : "Its task");
+  const task = h(
+    "a",
+    { href: taskUrl(task_id) },
+    step ? `Open the task (step ${step})` : "Open the task",
+  );
   const expiry = expire_time && ` · expires ${date(expire_time)}`;
   return h(
     "article.card.question",
-    h("div.heading", badge("waiting", TITLES[kind]), tool && h("h2", h("code", tool)), note(task, expiry)),
+    h(
+      "div.heading",
+      badge("waiting", TITLES[kind]),
+      tool && h("h2", h("code", tool)),
+      note(task, expiry),
+    ),
     h("p.words", question.text),
     tool && h("pre", { "aria-label": "Exact arguments" }, exact(question.arguments)),
     schema && folded("The answer's schema", value(schema)),
@@ -34,8 +43,15 @@ function valueForm({ kind, schema }, send) {
   const isText = kind === "ask" && (!schema || schema.type === "string");
   const label = kind === "ask" ? "Your answer" : "What the call returned";
   const input = h("textarea", { rows: 2, required: true });
-  const onsubmit = send("Answered.", () => ({ value: isText ? input.value : parseTyped(input.value, label) }));
-  return h("form", { onsubmit }, field(isText ? label : `${label}, as JSON`, input), h("button.primary", "Answer"));
+  const onsubmit = send("Answered.", () => ({
+    value: isText ? input.value : parseTyped(input.value, label),
+  }));
+  return h(
+    "form",
+    { onsubmit },
+    field(isText ? label : `${label}, as JSON`, input),
+    h("button.primary", "Answer"),
+  );
 }
 
 function verdictForm(kind, send) {

@@ -20,12 +20,20 @@ export async function submitPage(view, { signal }) {
   }
 
   const option = (kind, index) => {
-    const attributes = { type: "radio", name: "kind", checked: !index, onchange: () => choose(kind) };
+    const attributes = {
+      type: "radio",
+      name: "kind",
+      checked: !index,
+      onchange: () => choose(kind),
+    };
     return h("label", h("input", attributes), kind.label);
   };
   const onsubmit = attempt(complaint, async () => {
     const work = { [chosen.name]: chosen.control.value };
-    const { task_id } = await post("tasks", { work, input: parseTyped(input.value.trim() || "{}", "The input") });
+    const { task_id } = await post("tasks", {
+      work,
+      input: parseTyped(input.value.trim() || "{}", "The input"),
+    });
     location.hash = taskUrl(task_id);
   });
 
@@ -35,7 +43,7 @@ export async function submitPage(view, { signal }) {
     slot,
     field("Input, as JSON (optional)", input),
     complaint,
-    h("div", h("button.primary", "Submit")),
+    h("div.actions", h("button.primary", "Submit")),
   ];
   fill(view, heading("New task"), h("form.card", { onsubmit }, controls, names));
   // A key that may only submit gets no suggestions, and can still use the form.
@@ -43,11 +51,18 @@ export async function submitPage(view, { signal }) {
     if (error.code === "unauthenticated") throw error;
     return { workflows: [] };
   });
-  fill(names, workflows.map(({ name }) => h("option", { value: name })));
+  fill(
+    names,
+    workflows.map(({ name }) => h("option", { value: name })),
+  );
 }
 
 function kindsOfWork() {
-  const goal = { rows: 4, required: true, placeholder: "What is the sum of the primes below 1000?" };
+  const goal = {
+    rows: 4,
+    required: true,
+    placeholder: "What is the sum of the primes below 1000?",
+  };
   const workflow = { rows: 12, required: true, placeholder: EXAMPLE, spellcheck: "false" };
   return [
     {

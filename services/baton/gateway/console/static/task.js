@@ -1,25 +1,33 @@
 // One task, followed as it runs.
 
 import { get, path, post, stream } from "./api.js";
+import { detailsView } from "./details.js";
 import { fill, h, keyed } from "./dom.js";
-import { eventItem, isKnown } from "./events.js";
 import { amount, count, date, tokens } from "./format.js";
 import { pause, persist, poll, recovered } from "./live.js";
 import { planView } from "./plan.js";
 import { questionCard } from "./question.js";
 import { timeTaken } from "./tasks.js";
 import { timeline } from "./timeline.js";
-import { Trail, within } from "./trail.js";
+import { Trail } from "./trail.js";
 import {
-  attempt, badge, batchUrl, card, complaints, failure, figures, heading, note, value,
+  attempt,
+  badge,
+  batchUrl,
+  card,
+  complaints,
+  failure,
+  figures,
+  heading,
+  note,
+  value,
 } from "./widgets.js";
 
-const EVENTS_AT_A_TIME = 200;
 const REDRAW_MS = 200;
 
 export async function taskPage(view, { id, signal }) {
   const trail = new Trail();
-  const [head, result, questions, lanes] = [h("div.page"), h("div.pair"), h("div.page"), h("div.page")];
+  const [head, result, questions, lanes] = Array.from({ length: 4 }, () => h("div.page"));
   const complaint = complaints();
   const plan = planView(id, trail, signal, select);
   const details = detailsView(trail, select);
@@ -67,8 +75,8 @@ export async function taskPage(view, { id, signal }) {
   }
 
   await persist(signal, drawTask);
-  const steps = h("div.pair", card("Timeline", lanes), details.element);
-  fill(view, head, complaint, questions, card("Plan", plan.element), steps, result);
+  const steps = h("div.pair", h("div.page", card("Timeline", lanes), result), details.element);
+  fill(view, head, complaint, questions, card("Plan", plan.element), steps);
   // Between events, the clock and the spending still move.
   const tick = () => Promise.all([drawTask(), trail.ended || drawTrail()]);
   await Promise.all([persist(signal, follow), poll(signal, tick)]);
@@ -77,7 +85,10 @@ export async function taskPage(view, { id, signal }) {
 function summaryOf(task, cancel) {
   const { state, usage, verified, batch_id } = task;
   const checked = state === "succeeded" && badge(verified ? "verified" : "unverified");
-  const actions = h("div.actions", state === "running" && h("button", { onclick: cancel }, "Cancel"));
+  const actions = h(
+    "div.actions",
+    state === "running" && h("button", { onclick: cancel }, "Cancel"),
+  );
   const batch = batch_id && [" · ", h("a", { href: batchUrl(batch_id) }, "Its batch")];
   return [
     h(
@@ -99,31 +110,4 @@ function resultOf({ state, output, filtered_by }) {
   if (state === "succeeded") return value(output);
   if (state === "filtered") return note("Filtered by the step ", h("code", filtered_by), ".");
   return note(state === "running" ? "None yet." : "The task ended without one.");
-}
-
-/** The events of the selected step, or of the task itself. Those already shown stay as they are. */
-function detailsView(trail, select) {
-  const [title, list, foot] = [h("div.heading"), h("ol.events"), h("div")];
-  let shown, limit;
-
-  function draw(step) {
-    if (step !== shown) {
-      [shown, limit] = [step, EVENTS_AT_A_TIME];
-      list.replaceChildren();
-    }
-    const back = h("button", { onclick: () => select("") }, "Show the task");
-    fill(title, h("h2", step ? `Step ${step}` : "The task"), step ? back : note("Choose a step to see its calls."));
-    const events = trail.events.filter((event) => within(event.step, step) && isKnown(event));
-    const numbered = events.slice(0, limit).map((event) => [String(event.number), event]);
-    keyed(list, new Map(numbered), (event) => eventItem(event, step));
-    const more = events.length > limit && h("button", { onclick: showMore }, "Show more");
-    fill(foot, more, !events.length && note("Nothing has been recorded for this step."));
-  }
-
-  function showMore() {
-    limit += EVENTS_AT_A_TIME;
-    draw(shown);
-  }
-
-  return { element: h("section.card", { "aria-label": "Details" }, title, list, foot), draw };
 }

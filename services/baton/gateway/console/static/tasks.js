@@ -19,12 +19,14 @@ export function timeTaken({ submit_time, end_time }) {
 
 const COLUMNS = {
   Task: (task) => h("a", { href: taskUrl(task.task_id) }, excerpt(task.title || "Untitled", 90)),
-  Id: (task) => h("code.note", excerpt(task.task_id, 14)),
+  // The rows of a batch have ids that begin alike.
+  Id: ({ task_id }) => h("code.note", task_id.length > 16 ? `…${task_id.slice(-12)}` : task_id),
   State: (task) => badge(task.state),
   Submitted: (task) => h("time", date(task.submit_time)),
   "#Time": timeTaken,
-  "#Tokens": (task) => tokens(task.usage),
-  "#Cost": (task) => amount(task.usage.cost),
+  // A record has its spending only once the task has ended.
+  "#Tokens": (task) => task.end_time && tokens(task.usage),
+  "#Cost": (task) => task.end_time && amount(task.usage.cost),
 };
 
 export async function tasksPage(view, { query, signal }) {

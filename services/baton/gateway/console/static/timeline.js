@@ -19,13 +19,20 @@ export function timeline(trail, selected, select) {
 
   const share = (s) => `${(100 * s) / (end - start || 1)}%`;
   const bar = ({ kind, from, to }) => {
-    const style = { left: share(Math.max(from - start, 0)), width: share(to - Math.max(from, start)) };
+    const style = {
+      left: share(Math.max(from - start, 0)),
+      width: share(to - Math.max(from, start)),
+    };
     return h("i", { "data-state": kind, title: `${kind}: ${duration(to - from)}`, style });
   };
   const lane = ({ step, spans, from }) =>
     h(
       "button.lane",
-      { "data-place": step, "aria-pressed": String(step === selected), onclick: () => select(step) },
+      {
+        "data-place": step,
+        "aria-pressed": String(step === selected),
+        onclick: () => select(step),
+      },
       h("span", step || "Planning"),
       h("span.track", spans.map(bar)),
       h("span.number", duration(Math.max(...spans.map((span) => span.to)) - from)),
@@ -33,8 +40,12 @@ export function timeline(trail, selected, select) {
   return [
     legend(lanes.flatMap((each) => each.spans)),
     h("div.lanes", lanes.slice(0, MAX_LANES).map(lane)),
-    h("div.axis.ruler", [0, 0.5, 1].map((part) => h("span", duration(part * (end - start))))),
-    lanes.length > MAX_LANES && note(`${plural(lanes.length - MAX_LANES, "later step")} not shown.`),
+    h(
+      "div.axis.ruler",
+      [0, 0.5, 1].map((part) => h("span", duration(part * (end - start)))),
+    ),
+    lanes.length > MAX_LANES &&
+      note(`${plural(lanes.length - MAX_LANES, "later step")} not shown.`),
   ];
 }
 
@@ -47,7 +58,10 @@ function lanesOf(events, now) {
     const { step, duration_s } = event;
     const at = seconds(event.time);
     const spans = lanes.get(step) ?? lanes.set(step, []).get(step);
-    const kind = (event.model_called && "model") || (event.tool_called && "tool") || (event.checked && "check");
+    const kind =
+      (event.model_called && "model") ||
+      (event.tool_called && "tool") ||
+      (event.checked && "check");
     if (kind) {
       // Calls that were committed together share a time, though one followed the other.
       const next = nextCallAt.get(step);
@@ -70,5 +84,9 @@ function legend(spans) {
     const total = duration(sum(own, (span) => span.to - span.from));
     return own.length > 0 && h("li", { "data-state": kind }, `${name} ${total}`);
   };
-  return h("ul.legend", Object.entries(KINDS).map(entry), h("li", { "data-state": "step" }, "Other work"));
+  return h(
+    "ul.legend",
+    Object.entries(KINDS).map(entry),
+    h("li", { "data-state": "step" }, "Other work"),
+  );
 }

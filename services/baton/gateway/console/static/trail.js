@@ -2,7 +2,9 @@
 
 /** Whether a path is that step, one of its items or samples, or a step of its subtask. */
 export function within(path, step) {
-  return path === step || (step !== "" && path.startsWith(step) && "[#/".includes(path[step.length]));
+  return (
+    path === step || (step !== "" && path.startsWith(step) && "[#/".includes(path[step.length]))
+  );
 }
 
 export class Trail {
