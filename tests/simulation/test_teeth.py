@@ -185,7 +185,7 @@ SAFEGUARDS = {
     ),
     "attempts run out": (
         attempts._fail,
-        "number >= draft.step_of(node).tries or ",
+        "attempt.number >= draft.step_of(node).tries or ",
         "",
         "bounded: attempts",
     ),

@@ -88,9 +88,8 @@ class Prompter:
                     tell(error.message)
                     if error.code is not Code.INVALID_INPUT:
                         return
-            tell(
-                f"Answer from another terminal, with the same folder, -c and --server:\n{how_to_answer(question)}"
-            )
+            tell("Answer from another terminal, with the same folder, -c and --server:")
+            tell(how_to_answer(question))
 
     async def _reply(self, question: Question, typed: str) -> bool:
         if question.kind == QUESTION_KIND_ASK:

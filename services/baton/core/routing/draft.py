@@ -126,7 +126,7 @@ class Draft:
             del self.state.nodes[each]
 
     def prune_to_repeat(self, node_id: int, cause: Error) -> None:
-        """Prune a node whose work may be done again, or else end the task if that would be blind."""
+        """Prune a node whose work may be done again, or end the task if that would be blind."""
         doomed = self._subtree(node_id)
         for hop in self.state.pending:
             in_doubt = hop.claim or hop.question.kind == QUESTION_KIND_OUTCOME_UNKNOWN
