@@ -167,7 +167,7 @@ networkPolicy:
   enabled: true
   # Who may reach the gateway, as NetworkPolicy peers. Empty: anybody.
   clients: []
-  # Who may read metrics.
+  # Who may read metrics. They share a port with the HTTP API, so narrow this along with `clients`.
   scrapers:
     - namespaceSelector: {}
   # Of your own PostgreSQL, whose URL the chart cannot read.

@@ -6,14 +6,18 @@ from itertools import count
 import pytest
 
 from baton import BatonError
+from baton.client.rows import Source
 from baton.client.work import prepare
 from baton.core import limits
 from baton.core.errors import Code
+from baton.gateway.batches.api import _shown
 from baton.gateway.batches.release import Releaser
+from baton.gateway.callers import Caller
 from baton.records.batch_outcomes import record_outcomes
 from baton.records.database import open_database
 from baton.records.task_tables import tasks
 from baton.v1 import batch_service_pb2 as api
+from baton.v1.key_service_pb2 import ROLE_SUBMIT
 from tests.support.model_server import Fault, last_text
 from tests.support.waiting import until
 
@@ -300,3 +304,38 @@ async def test_queued_rows_count_towards_the_tenants_backlog(start_stack):
 
     with pytest.raises(BatonError, match="max_backlog"):
         await stack.client.submit_batch(workflow=say(), rows=inputs("def"))
+
+
+async def test_a_file_larger_than_the_tenants_backlog_is_sent_as_room_is_made(start_stack):
+    stack = await start_stack(last_text, gateway={"limits": {"max_backlog": 3}})
+    source = Source(prepare(None, workflow=say()), inputs("abcdefgh"), None)
+
+    async with stack.client._running(source, fresh=False) as (_, rows):
+        assert [row["output"] async for row in rows] == list("abcdefgh")
+
+
+async def test_a_limit_does_not_cut_short_a_running_batch(start_stack, rows_file):
+    stack = await start_stack(services=["gateway"])
+    batch_id = await stack.client.submit_batch(workflow=say(), rows=rows_file("abc"))
+
+    with pytest.raises(BatonError, match="cut it short"):
+        await stack.client.submit_batch(workflow=say(), rows=rows_file("abc"), limit=1)
+
+    assert (await stack.client.get_batch(batch_id)).rows.total == 3
+
+
+async def test_a_batch_pauses_when_the_model_that_plans_it_changes(start_stack):
+    stack = await start_stack(services=["gateway"])
+    batch_id = await stack.client.submit_batch("Say {{ input.x }}", rows=inputs("a"))
+    await stack.stop()
+    stack.settings.models["planner"] = stack.settings.models["default"]
+    await stack.start()
+
+    assert await results(stack, batch_id) == []
+    assert "configured differently" in (await stack.client.get_batch(batch_id)).pause_reason
+
+
+def test_a_caller_that_may_only_submit_is_not_shown_why_rows_failed():
+    batch = api.Batch(causes=[api.Cause(example="private")], pause_reason="private", batch_id="b")
+
+    assert _shown(Caller(roles=frozenset({ROLE_SUBMIT})), batch) == api.Batch(batch_id="b")

@@ -19,6 +19,8 @@ from baton.v1.batch_service_pb2_grpc import BatchServiceStub
 Result: TypeAlias = dict[str, Json]
 """A line of a results file."""
 
+_FULL_PAUSE_S = 0.5
+
 
 class BatchCalls:
     """The part of `AsyncClient` that serves batches."""
@@ -127,18 +129,24 @@ class BatchCalls:
         try:
             async with (
                 asyncio.TaskGroup() as group,
-                aclosing(results(group.create_task(self._upload(source, opened)))) as rows,
+                aclosing(
+                    results(group.create_task(self._upload(source, opened, attended=True)))
+                ) as rows,
             ):
                 yield opened.batch, rows
         except BaseExceptionGroup as errors:
             raise errors.exceptions[0] from None
 
     async def _open(self, source: Source, name: str, *, fresh: bool) -> api.CreateBatchResponse:
-        request = api.CreateBatchRequest(name=name, work=source.prepared.work, fresh=fresh)
+        request = api.CreateBatchRequest(
+            name=name, work=source.prepared.work, fresh=fresh, limit=source.limit
+        )
         opened: api.CreateBatchResponse = await self._call(self._batches.CreateBatch, request)
         return opened
 
-    async def _upload(self, source: Source, opened: api.CreateBatchResponse) -> None:
+    async def _upload(
+        self, source: Source, opened: api.CreateBatchResponse, *, attended: bool = False
+    ) -> None:
         part, start = source.first, 0
         while True:
             request = api.AddRowsRequest(
@@ -148,11 +156,33 @@ class BatchCalls:
                 rows=part.rows,
                 last=part.last,
             )
-            await self._call(self._batches.AddRows, request)
+            await self._add_rows(request, waits=attended or start > 0)
             if part.last:
                 return
             start += len(part.rows)
             part = await source.next_part()
+
+    async def _add_rows(self, request: api.AddRowsRequest, *, waits: bool) -> None:
+        """If it `waits`, rows past the tenant's backlog go a few at a time, as room is made."""
+        while True:
+            try:
+                await self._call(self._batches.AddRows, request)
+            except BatonError as error:
+                if error.code is not Code.OVERLOADED or not waits:
+                    raise
+            else:
+                return
+            if half := len(request.rows) // 2:
+                front = api.AddRowsRequest()
+                front.CopyFrom(request)
+                front.last = False
+                del front.rows[half:], request.rows[:half]
+                await self._add_rows(front, waits=True)
+                request.start += half
+            elif (batch := await self.get_batch(request.batch_id)).pause_reason:
+                raise cut_short(batch)
+            else:
+                await asyncio.sleep(_FULL_PAUSE_S)
 
     async def _stream_results(self, batch_id: str, upload_id: str = "") -> AsyncGenerator[Result]:
         request = api.StreamResultsRequest(batch_id=batch_id, upload_id=upload_id)

@@ -38,6 +38,7 @@ class Source:
     def __init__(self, prepared: Prepared, rows: Rows, limit: int | None = None) -> None:
         self.prepared = prepared
         self.is_file = isinstance(rows, str | PathLike) and Path(rows).is_file()
+        self.limit = limit
         self._rows = islice(_rows_of(prepared, rows), limit)
         self.first = self._read()
         if isinstance(rows, str | PathLike) and self.is_file:

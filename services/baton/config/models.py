@@ -17,6 +17,9 @@ from baton.config.section import Section
 DEFAULT_MODEL = "default"
 """The key of `models` that a step uses when it names none."""
 
+PLANNER_MODEL = "planner"
+"""The key of the model that writes plans, if it is not the default."""
+
 _DEFAULT_LOCAL_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 # A key that its back end would ignore is refused: it is usually a forgotten `backend`.

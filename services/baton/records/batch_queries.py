@@ -37,6 +37,12 @@ async def read_assignment(connection: AsyncConnection, tally: Tally) -> Assignme
     return Assignment(Header.FromString(header), blobs.wrap(plan), blobs)
 
 
+async def read_fingerprint(connection: AsyncConnection, tally: Tally) -> str:
+    """What the batch's work and models hashed to when it was created."""
+    query = sa.select(batches.c.fingerprint).where(batches.c.id == tally.id)
+    return str(await connection.scalar(query))
+
+
 async def list_batches(
     connection: AsyncConnection, tenant: str, request: ListBatchesRequest
 ) -> ListBatchesResponse:

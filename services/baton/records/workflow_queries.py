@@ -78,7 +78,7 @@ def _newest(tenant: str, name: str) -> sa.Select[Any]:
     return versions.order_by(workflows.c.version.desc()).limit(1)
 
 
-def _workflow(row: sa.Row[Any]) -> Workflow:
+def _workflow(row: sa.Row[*tuple[Any, ...]]) -> Workflow:
     return Workflow(
         name=row.name,
         version=row.version,

@@ -294,10 +294,13 @@ class CreateBatchRequest(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     WORK_FIELD_NUMBER: _builtins.int
     FRESH_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Where the rows come from, such as a file's path. If empty, the batch is always a new one."""
     fresh: _builtins.bool
     """Forget the rows and results that the batch has."""
+    limit: _builtins.int
+    """If only this many of the rows will be sent: refuse, rather than cut short a running batch."""
     @_builtins.property
     def work(self) -> _task_service_pb2.Work:
         """What to do with each row."""
@@ -308,12 +311,15 @@ class CreateBatchRequest(_message.Message):
         name: _builtins.str = ...,
         work: _task_service_pb2.Work | None = ...,
         fresh: _builtins.bool = ...,
+        limit: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["work", b"work"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_limit", b"_limit", "limit", b"limit", "work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fresh", b"fresh", "name", b"name", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_limit", b"_limit", "fresh", b"fresh", "limit", b"limit", "name", b"name", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__limit: _TypeAlias = _typing.Literal["limit"]  # noqa: Y015
+    _WhichOneofArgType__limit: _TypeAlias = _typing.Literal["_limit", b"_limit"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__limit) -> _WhichOneofReturnType__limit | None: ...
 
 Global___CreateBatchRequest: _TypeAlias = CreateBatchRequest  # noqa: Y015
 

@@ -18,6 +18,7 @@ from baton.records.task_queries import page_size
 from baton.runtime.mesh import Mesh
 from baton.tools.catalogue import ToolCatalogue
 from baton.v1 import batch_service_pb2 as api
+from baton.v1.key_service_pb2 import ROLE_READ
 
 _POLL_S = 0.1
 
@@ -27,6 +28,14 @@ def _at_rest(batch: api.Batch) -> bool:
     if batch.state == api.BATCH_STATE_CANCELLED:
         return not (batch.rows.queued or batch.rows.running or batch.rows.waiting)
     return batch.state != api.BATCH_STATE_RUNNING
+
+
+def _shown(caller: Caller, batch: api.Batch) -> api.Batch:
+    """Causes quote rows, which a caller that may only submit must not read."""
+    if ROLE_READ not in caller.roles:
+        batch.ClearField("causes")
+        batch.ClearField("pause_reason")
+    return batch
 
 
 class BatchApi:
@@ -54,10 +63,8 @@ class BatchApi:
             assignment = await self._assignments.of(caller.tenant, request.work)
             tools = (await self._tools.specs()).values()
         harmless = not any(tool.side_effects and tool.name != "memory.add" for tool in tools)
-        tally = await self._lifecycle.open(
-            caller.tenant, request.name, assignment, fresh=request.fresh, harmless=harmless
-        )
-        return api.CreateBatchResponse(batch=tally.batch, upload_id=tally.upload_id)
+        tally = await self._lifecycle.open(caller.tenant, request, assignment, harmless=harmless)
+        return api.CreateBatchResponse(batch=_shown(caller, tally.batch), upload_id=tally.upload_id)
 
     async def add_rows(self, caller: Caller, request: api.AddRowsRequest) -> api.AddRowsResponse:
         start, end = request.start, request.start + len(request.rows)
@@ -86,7 +93,7 @@ class BatchApi:
                     caller.tenant, unfinished_rows(tally.batch) - before
                 )
         self._releaser.wake()
-        return api.AddRowsResponse(batch=tally.batch)
+        return api.AddRowsResponse(batch=_shown(caller, tally.batch))
 
     async def stream_rows(
         self, caller: Caller, requests: AsyncIterator[api.StreamRowsRequest]
@@ -137,12 +144,13 @@ class BatchApi:
     async def stream_results(
         self, caller: Caller, request: api.StreamResultsRequest
     ) -> AsyncIterator[api.StreamResultsResponse]:
-        start, seen = request.start, None
+        start, seen, upload_id = request.start, None, request.upload_id
         while True:
             results: list[api.RowResult] = []
             async with self._database.connect() as connection:
                 tally = await find_tally(connection, caller.tenant, request.batch_id)
-                tally.check_upload(request.upload_id or tally.upload_id)
+                upload_id = upload_id or tally.upload_id  # Never the rows of two files.
+                tally.check_upload(upload_id)
                 if tally != seen:
                     positions = range(start, tally.confirmed)[: limits.MAX_PAGE_SIZE]
                     results, start = await batch_queries.read_results(
@@ -161,7 +169,7 @@ class BatchApi:
     ) -> api.PauseBatchResponse:
         async with changing(self._database, caller.tenant, request.batch_id) as (_, tally):
             tally.pause(f"{caller.name or 'somebody'} paused it")
-        return api.PauseBatchResponse(batch=tally.batch)
+        return api.PauseBatchResponse(batch=_shown(caller, tally.batch))
 
     async def resume_batch(
         self, caller: Caller, request: api.ResumeBatchRequest
@@ -170,13 +178,13 @@ class BatchApi:
             if tally.batch.state == api.BATCH_STATE_PAUSED:
                 tally.run()
         self._releaser.wake()
-        return api.ResumeBatchResponse(batch=tally.batch)
+        return api.ResumeBatchResponse(batch=_shown(caller, tally.batch))
 
     async def cancel_batch(
         self, caller: Caller, request: api.CancelBatchRequest
     ) -> api.CancelBatchResponse:
         batch = await self._lifecycle.cancel(caller.tenant, request.batch_id)
-        return api.CancelBatchResponse(batch=batch)
+        return api.CancelBatchResponse(batch=_shown(caller, batch))
 
     async def retry_batch(
         self, caller: Caller, request: api.RetryBatchRequest
@@ -189,7 +197,7 @@ class BatchApi:
             caller.tenant, request.batch_id, assignment, request.model
         )
         self._releaser.wake()
-        return api.RetryBatchResponse(batch=batch)
+        return api.RetryBatchResponse(batch=_shown(caller, batch))
 
     async def _tally(self, caller: Caller, batch_id: str) -> Tally:
         async with self._database.connect() as connection:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from baton.config.models import DEFAULT_MODEL, ModelSettings
+from baton.config.models import DEFAULT_MODEL, PLANNER_MODEL, ModelSettings
 from baton.core import ids, jsonvalue
 from baton.core.submission import Assignment
 from baton.mesh.v1.baton_pb2 import Header
@@ -20,10 +20,11 @@ def fingerprint_of(assignment: Assignment, models: Mapping[str, ModelSettings]) 
     plan, header = plan_bytes(assignment), Header()
     header.CopyFrom(assignment.header)
     header.ClearField("title")
+    implied = (DEFAULT_MODEL, PLANNER_MODEL) if b'"goal":' in plan else (DEFAULT_MODEL,)
     asked = [
         f"{name}={model.model_dump_json(include=_DECIDES_ANSWERS, exclude_defaults=True)}".encode()
         for name, model in sorted(models.items())
-        if name == DEFAULT_MODEL or jsonvalue.dumps(name).encode() in plan
+        if name in implied or jsonvalue.dumps(name).encode() in plan
     ]
     return ids.digest(plan, header.SerializeToString(deterministic=True), *asked).hex()
 

@@ -13,7 +13,7 @@ from baton.core.submission import Assignment
 from baton.core.values import Blobs
 from baton.gateway.batches.identity import batch_id_of, fingerprint_of, plan_bytes
 from baton.gateway.batches.release import cancel_tasks
-from baton.records.batch_queries import read_assignment
+from baton.records.batch_queries import read_assignment, read_fingerprint
 from baton.records.batch_tables import RowState, batch_rows, batches
 from baton.records.batch_tally import Tally, changing, find_tally
 from baton.records.batch_uploads import copy_rows, cut_at, requeue
@@ -25,6 +25,7 @@ from baton.v1.batch_service_pb2 import (
     BATCH_STATE_FINISHED,
     BATCH_STATE_RUNNING,
     Batch,
+    CreateBatchRequest,
 )
 
 _state = batch_rows.c.state
@@ -46,11 +47,19 @@ class Lifecycle:
         self._database = database
 
     async def open(
-        self, tenant: str, name: str, assignment: Assignment, *, fresh: bool, harmless: bool
+        self, tenant: str, request: CreateBatchRequest, assignment: Assignment, *, harmless: bool
     ) -> Tally:
         """Begin an upload. Only `harmless` work, which has no side effects, is rerun unasked."""
         async with self._database.begin() as connection:
-            tally = await self._find_or_create(connection, tenant, name, assignment)
+            tally = await self._find_or_create(connection, tenant, request.name, assignment)
+        batch, fresh = tally.batch, request.fresh
+        would_cut = request.HasField("limit") and request.limit < batch.rows.total
+        if would_cut and batch.state == BATCH_STATE_RUNNING and not fresh:
+            raise BatonError(
+                Code.CONFLICT,
+                f"batch {batch.batch_id} is running over {batch.rows.total:,} of these rows, and a "
+                "limit would cut it short. Pause it first, or read its results so far",
+            )
         if fresh:
             await self.cancel(tenant, tally.batch.batch_id)
         async with changing(self._database, tenant, tally.batch.batch_id) as (connection, tally):
@@ -85,8 +94,7 @@ class Lifecycle:
             assignment = assignment or await read_assignment(connection, tally)
             if model:
                 assignment = self._with_model(assignment, model)
-            stored = sa.select(batches.c.fingerprint).where(batches.c.id == tally.id)
-            if await connection.scalar(stored) != self._fingerprint(assignment):
+            if await read_fingerprint(connection, tally) != self._fingerprint(assignment):
                 tally = await self._copy(connection, tally, assignment)
             await requeue(connection, tally, _state.in_([RowState.FAILED, RowState.CANCELLED]))
             tally.run()

@@ -18,9 +18,10 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from baton.core import ids, jsonvalue, limits, protocol
 from baton.core.errors import BatonError
 from baton.core.submission import Assignment
+from baton.gateway.batches.identity import fingerprint_of
 from baton.gateway.batches.window import is_failing, room_in
 from baton.records.batch_outcomes import note_waiting
-from baton.records.batch_queries import read_assignment, within_page
+from baton.records.batch_queries import read_assignment, read_fingerprint, within_page
 from baton.records.batch_tables import RowState, batch_rows, batches
 from baton.records.batch_tally import STANDING, Stored, Tally, changing
 from baton.records.database import Database
@@ -32,6 +33,9 @@ log = structlog.get_logger()
 
 _BUSY_POLL_S = 0.1
 _IDLE_POLL_S = 1.0
+_OTHER_MODELS = (
+    "its models are now configured differently. Restore them and resume it, or cancel and retry it"
+)
 _ROWS_AT_ONCE = 512
 _OUTLINE = sa.select(*batch_rows.c["task_id", "size_bytes"])
 _WHOLE = sa.select(*batch_rows.c["task_id", "position", "stranded", "input_json", "images_json"])
@@ -91,10 +95,16 @@ class Releaser:
         await self._watermark.admit(0)
         name = seen.tenant, seen.batch.batch_id
         async with changing(self._database, *name) as (connection, tally):
+            assignment = await read_assignment(connection, tally)
+            current = fingerprint_of(assignment, self._mesh.settings.models)
+            if tally.leased_until_s is None and current != await read_fingerprint(
+                connection, tally
+            ):
+                tally.pause(_OTHER_MODELS)
+                return 0
             outline = await _claim(connection, tally, slots)
             if not outline:
                 return 0
-            assignment = await read_assignment(connection, tally)
         lease, runs = tally.leased_until_s, dict[str, str]()
         task_ids = [row.task_id for row in outline]
         while outline:
