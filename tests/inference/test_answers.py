@@ -177,3 +177,13 @@ def test_call_ids_are_made_unique_within_the_conversation():
 )
 def test_refusals_are_understood(status, body, meaning):
     assert classify_refusal(status, body) is meaning
+
+
+def test_a_value_nested_in_an_object_with_bare_keys_is_not_taken_for_the_answer():
+    text = '{query: "x", filter: {"a": "en"}}'
+
+    assert read(OBJECT, text)[0].content == text
+
+
+def test_an_empty_list_of_calls_is_an_empty_answer():
+    assert read(TOOLS, "<tool_call>[]</tool_call>")[1]

@@ -100,3 +100,36 @@ async def test_a_failure_to_plan_does_not_hold_up_the_next_task(start_stack):
     async with asyncio.timeout(limits.PLANNING_LEASE_S / 2):
         tasks = await asyncio.gather(stack.client.run(GOAL), stack.client.run(GOAL))
     assert sorted(task.state for task in tasks) == ["failed", "succeeded"]
+
+
+async def test_a_batch_and_the_items_of_a_task_share_a_plan_that_is_slow_to_come(
+    start_stack, monkeypatch
+):
+    monkeypatch.setattr(limits, "PLANNING_LEASE_S", 3)
+    monkeypatch.setattr(limits, "MAX_PLANNING_LEASES", 1)
+    inner = planning(CHECKED)
+
+    async def script(body):
+        if len(stack.model.requests) == 1:
+            await asyncio.sleep(4)  # A slow model: it outlasts the lease.
+        return inner(body)
+
+    stack = await start_stack(script)
+    work = {"steps": {"all": {"each": "input", "goal": "Echo {{ item }}"}}}
+
+    batch_id = await stack.client.submit_batch(workflow=work, rows=[[n, n + 1] for n in range(20)])
+
+    assert [row["verified"] async for row in stack.client.results(batch_id)] == [True] * 20
+    assert len(planning_requests(stack)) == 1
+
+
+async def test_a_note_that_one_step_adds_is_found_by_the_next(start_stack):
+    stack = await start_stack(memory={"rerank": False})
+    steps = {
+        "add": {"tool": "memory.add", "args": {"text": "The gate code is 4711.", "key": "gate"}},
+        "find": {"tool": "memory.search", "args": {"query": "gate code", "k": 1}, "needs": "add"},
+    }
+
+    [hit] = (await stack.run(steps)).output
+
+    assert (hit["key"], hit["text"], hit["score"] > 0) == ("gate", "The gate code is 4711.", True)

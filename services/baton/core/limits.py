@@ -200,7 +200,7 @@ MAX_QUERY_WORDS = 32
 MAX_FINGERPRINTS_PER_PLAN = 32
 """Near-duplicate goals merged into one entry. The next starts another."""
 PLANNING_LEASE_S = 90.0
-"""How long the tasks with one goal wait for the one that is planning it."""
+"""How long the tasks with one goal wait for a planner that has gone silent."""
 MAX_PLANNING_LEASES = 4
 """Tries at one goal's plan, in a row, before its tasks stop waiting for a better one."""
 DRAFT_LIFETIME_S = 600.0

@@ -34,7 +34,7 @@ def read_answer(prompt: Prompt, completion: Completion) -> tuple[Message, str]:
             message.content, calls = _split_tool_calls(prompt, text)
         if calls:
             message.tool_calls.extend(_tidy_calls(calls, prompt.messages))
-        elif not text:
+        elif not message.content:
             raise _Flaw(_EMPTY)
         elif prompt.must_call_tool and prompt.tools:
             raise _Flaw(_NO_CALL)

@@ -31,6 +31,7 @@ class Catalog:
         """`replicas` counts the live inference services, among which limits are shared out."""
         self._cache = ResponseCache(data_dir / "response-cache.sqlite")
         self._models = {name: _open_model(name, each, replicas) for name, each in models.items()}
+        self.endpoints = [each for model in self._models.values() for each in model.endpoints]
 
     async def generate(self, request: GenerateRequest, caller: Caller) -> GenerateResponse:
         name = request.model or DEFAULT_MODEL

@@ -38,7 +38,8 @@ class Endpoint:
         self.hopeless: Misconfigured | Setback | None = None
         """Why waiting for it is pointless, if it is."""
         self._cap = cap
-        self._was_reached = False
+        self.was_reached = False
+        """Whether the address is known to be right, so that silence there is an outage."""
         self._setbacks = 0
         self._failing_since = math.inf
 
@@ -67,7 +68,7 @@ class Endpoint:
             log.info("model endpoint recovered", endpoint=self.address)
         self.answered_at = now
         self.hopeless = None
-        self._was_reached = True
+        self.was_reached = True
         self._setbacks = 0
         self._failing_since = math.inf
 
@@ -79,7 +80,7 @@ class Endpoint:
             self._setbacks += _SETBACKS_UNTIL_UNHEALTHY
         else:
             self._setbacks += 1
-            self._was_reached = True
+            self.was_reached = True
         if isinstance(setback, Overloaded):
             self.limit.overloaded(self.running)
         if setback.retry_after_s:
@@ -89,7 +90,7 @@ class Endpoint:
             # Being throttled is routine, and stays out of the user's terminal.
             if was_healthy and not isinstance(setback, Overloaded):
                 log.warning("model endpoint failing", endpoint=self.address, reason=str(setback))
-        if not self._was_reached and failing_for_s >= limits.MODEL_FIRST_ANSWER_S:
+        if not self.was_reached and failing_for_s >= limits.MODEL_FIRST_ANSWER_S:
             self.note_misconfigured(Misconfigured("url", f"it has never answered: {setback}"), now)
         elif failing_for_s >= limits.MAX_MODEL_OUTAGE_S:
             self.hopeless = setback

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from baton.core.jsonvalue import Json, dumps
 from baton.inference.quirks import JSON_FENCE
 
-_OPENING = re.compile(r"""\{\s*["'}]|\[\s*(?:[-\d"'{\[\]]|true|false|null)""")
+_OPENING = re.compile(r"""\{\s*(?:["'}]|\w+\s*:|/[/*])|\[\s*(?:[-\d"'{\[\]]|true|false|null)""")
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[{}\[\]]', re.DOTALL)
 # Python's parser takes far more time and memory for each byte than JSON's.
 _LITERAL_MAX_CHARS = 100_000

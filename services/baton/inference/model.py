@@ -37,7 +37,7 @@ class Model:
     ) -> None:
         self.name = name
         self.settings = settings
-        self._endpoints = endpoints
+        self.endpoints = endpoints
         self._replicas = replicas
         self._admission = Admission(endpoints, settings, replicas)
         self._usual_output_tokens = _FIRST_GUESS_OUTPUT_TOKENS
@@ -59,7 +59,7 @@ class Model:
         return GenerateResponse(message=message, usage=self._charge(completion), flaw=flaw)
 
     async def close(self) -> None:
-        await asyncio.gather(*(endpoint.backend.close() for endpoint in self._endpoints))
+        await asyncio.gather(*(endpoint.backend.close() for endpoint in self.endpoints))
 
     async def _persist(self, prompt: Prompt, caller: Caller) -> Completion:
         clock = asyncio.get_running_loop().time
@@ -103,6 +103,9 @@ class Model:
         except Misconfigured as problem:
             endpoint.note_misconfigured(problem, clock())
             raise
+        except BatonError:
+            endpoint.note_answer(clock())
+            raise
         except TimeoutError:
             reason = f"no answer in {limits.MAX_MODEL_CALL_S:.0f} s (MAX_MODEL_CALL_S)"
             raise BatonError(Code.TIMEOUT, reason) from None
@@ -143,7 +146,7 @@ class Model:
 
     def _explain_hopeless(self) -> BatonError | None:
         """None if a call that was still in flight has succeeded in the meantime."""
-        endpoint = self._endpoints[0]
+        endpoint = self.endpoints[0]
         match endpoint.hopeless:
             case Misconfigured() as problem:
                 where = f"{endpoint.address}: " if self.settings.urls else ""

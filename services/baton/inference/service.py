@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from baton.inference.admission import Caller
 from baton.inference.catalog import Catalog
 from baton.inference.embedding import open_embedder
+from baton.inference.reach import sharing_reach
 from baton.inference.reranking import Reranker
 from baton.mesh.v1.call_pb2 import Origin
 from baton.mesh.v1.inference_pb2 import (
@@ -42,6 +43,7 @@ async def serve(mesh: Mesh) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
         stack.push_async_callback(catalog.close)
         stack.push_async_callback(embedder.close)
+        await stack.enter_async_context(sharing_reach(mesh, catalog.endpoints))
         await stack.enter_async_context(
             mesh.answer({GENERATE: generate, EMBED: embed, RERANK: rerank})
         )

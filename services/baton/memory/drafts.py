@@ -17,6 +17,11 @@ LATEST_OUTCOME_WEIGHT = 0.25
 FAILING_RATE = 0.5
 
 
+def holder_of(origin: Origin) -> str:
+    """Who would hold a lease. One task's goals are planned by different hops."""
+    return origin.task_key + origin.hop.hex()
+
+
 class Turn(Enum):
     """What a task should do about a goal that has no verified plan."""
 
@@ -44,8 +49,8 @@ class Draft:
         return bool(self.plan_json) and self.failure_rate <= FAILING_RATE
 
     def is_leased_to(self, origin: Origin, now_s: float) -> bool:
-        """Whether a task is asking again, as after a crash, for the lease that it holds."""
-        return now_s < self.leased_until_s and self.author == origin.task_key != ""
+        """Whether a task is asking again for the lease that it holds, which renews it."""
+        return now_s < self.leased_until_s and self.author == holder_of(origin) != ""
 
     def turn_of(self, origin: Origin, now_s: float) -> Turn:
         """What that task should do now."""
@@ -57,12 +62,12 @@ class Draft:
             return Turn.LEAD
         return Turn.REUSE if self.plan_json and origin.batch else Turn.PLAN_ALONE
 
-    def leased(self, author: str, now_s: float) -> Self:
-        """The state once a task has taken the lead."""
+    def leased(self, origin: Origin, now_s: float) -> Self:
+        """The state once a task has taken the lead, or renewed it."""
         return replace(
             self,
-            author=author,
-            leases=self.leases + 1,
+            author=holder_of(origin),
+            leases=self.leases + (not self.is_leased_to(origin, now_s)),
             leased_until_s=now_s + limits.PLANNING_LEASE_S,
             expires_at_s=now_s + limits.DRAFT_LIFETIME_S,
         )
@@ -78,7 +83,7 @@ class Draft:
                 failure_rate=0.0,
                 expires_at_s=now_s + limits.DRAFT_LIFETIME_S,
             )
-        return replace(self, leased_until_s=0.0) if self.author == origin.task_key else self
+        return replace(self, leased_until_s=0.0) if self.author == holder_of(origin) else self
 
     def tried(self, ran_through: bool, now_s: float) -> Self:
         """The state once a task has run the plan."""

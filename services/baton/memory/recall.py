@@ -101,9 +101,8 @@ class Recall:
             return RecallPlansResponse(reusable=plan)
         if turn is Turn.PLAN_ALONE or request.read_only:
             return RecallPlansResponse()
-        if draft.is_leased_to(origin, now_s) or (
-            turn is Turn.LEAD and may_lead and await self._lead(scope, request.fingerprint, origin)
-        ):
+        may_lead = may_lead or draft.is_leased_to(origin, now_s)
+        if turn is Turn.LEAD and may_lead and await self._lead(scope, request.fingerprint, origin):
             return RecallPlansResponse(you_plan=True)
         return None
 
@@ -115,7 +114,7 @@ class Recall:
             draft = await plans.read_draft(connection, shelf, fingerprint, now_s)
             if draft.turn_of(origin, now_s) is not Turn.LEAD:
                 return False
-            draft = draft.leased(origin.task_key, now_s)
+            draft = draft.leased(origin, now_s)
             await plans.write_draft(connection, shelf, fingerprint, draft, now_s)
         return True
 

@@ -1,12 +1,13 @@
 """The planner's dealings with memory, which is an aid: no failure of it fails a task."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Literal
 
 import structlog
 
-from baton.core import jsonvalue
+from baton.core import jsonvalue, limits
 from baton.core.errors import BatonError
 from baton.mesh.v1.memory_pb2 import (
     RecalledPlan,
@@ -50,6 +51,13 @@ async def recall(job: Job, brief: Brief) -> RecallPlansResponse:
     except BatonError as error:
         log.warning("planning without memory", task_id=job.header.task_id, reason=error.message)
         return RecallPlansResponse()
+
+
+async def keep_lease(job: Job, brief: Brief) -> None:
+    """Keep other tasks waiting for this one's plan, however slow the model is."""
+    while True:
+        await asyncio.sleep(limits.PLANNING_LEASE_S / 3)
+        await recall(job, brief)
 
 
 async def share(job: Job, brief: Brief, plan_json: str) -> None:

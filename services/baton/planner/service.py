@@ -1,10 +1,11 @@
 """The planner: takes a goal, finds or writes a plan for it, and hands on."""
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 
 import structlog
 
+from baton.config.models import PLANNER_MODEL
 from baton.core import jsonvalue, limits, templates
 from baton.core.errors import BatonError, Code
 from baton.core.outcomes import Devised, Outcome
@@ -19,6 +20,7 @@ from baton.planner import prompts, recall
 from baton.planner.brief import Brief, Goal, Setback
 from baton.planner.compiler import CODE_TOOL, compile_draft
 from baton.planner.draft import BadDraft, read_draft, schema_for
+from baton.runtime.bus import background
 from baton.runtime.job import Job
 from baton.runtime.mesh import Mesh
 from baton.runtime.methods import EMBED
@@ -30,8 +32,6 @@ from baton.v1.event_pb2 import Event, Planned
 
 log = structlog.get_logger()
 
-PLANNER_MODEL = "planner"
-"""The key of `models` that writes plans, if it is there."""
 
 _SIMPLE_PARAMS = jsonvalue.dumps({"temperature": 0, "max_tokens": 256})
 
@@ -104,7 +104,10 @@ class _Planner:
         recall.record(job, hints)
         plan_json = ""
         try:
-            plan_json = await self._write(job, brief, hints)
+            async with (
+                background(recall.keep_lease(job, brief)) if recalled.you_plan else nullcontext()
+            ):
+                plan_json = await self._write(job, brief, hints)
         finally:
             if recalled.you_plan:
                 await recall.share(job, brief, plan_json)

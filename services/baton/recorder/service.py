@@ -31,6 +31,7 @@ _STANDING_PULL = 16
 _LINGER_S = 0.05
 """When entries come fast, a pause makes for fewer and larger transactions."""
 _RETRY_S = 0.25
+_LEARN_S = 20.0
 _LEARN_RETRY_S = 10.0
 
 
@@ -193,7 +194,10 @@ class _Recorder:
             events = [event async for event in read_trail(self._database, header.run)]
             if request := lessons_of(header, events):
                 origin = Origin(tenant=header.tenant, task_key=header.key, batch=True)
-                await self._mesh.call(LEARN, request, origin, patient=False)
+                async with asyncio.timeout(_LEARN_S):
+                    await self._mesh.call(LEARN, request, origin, patient=False)
+        except TimeoutError:
+            return False
         except BatonError as error:
             log.info("memory did not learn from a task", task_id=header.task_id, cause=str(error))
             return not error.retryable

@@ -159,6 +159,7 @@ class Job:
         origin = Origin(
             tenant=header.tenant,
             task_key=header.key,
+            hop=self.hop.id,
             task_id=header.task_id,
             batch=bool(header.batch_id),
             submitted_at=header.submitted_at,

@@ -45,7 +45,7 @@ TOMBSTONES = Stream("tombstones", _LATEST_ONLY)
 PARCELS = Stream("parcels", {**_LATEST_ONLY, "max_age": nanoseconds(limits.PARCEL_LIFE_S)})
 """Requests and responses too large for one message."""
 CATALOGUE = Stream("catalogue", _LATEST_ONLY)
-"""The tools of each pool."""
+"""The tools of each pool, and the model servers that have ever answered."""
 FLAGS = Stream("flags", _LATEST_ONLY)
 """Facts that must be known even while the database is away."""
 DEAD = Stream("dead", {"max_msgs": limits.MAX_DEAD_LETTERS, "discard": "new"})

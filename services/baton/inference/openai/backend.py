@@ -144,7 +144,8 @@ class OpenAIBackend:
                 )
             case Refusal.NO_IMAGES:
                 return BatonError(Code.MODEL_REFUSED, f"the model cannot take images ({said})")
-            case Refusal.UNKNOWN_MODEL:
+            # Once it has answered, a 400 that reads so is about one prompt, and may quote it.
+            case Refusal.UNKNOWN_MODEL if response.status == 404 or not self._has_completed:
                 return Misconfigured("model", f"the server has no model {self._model!r} ({said})")
             case Refusal.BAD_KEY | Refusal.FORBIDDEN if (
                 refusal is Refusal.BAD_KEY or not self._has_completed

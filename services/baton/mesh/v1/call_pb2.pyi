@@ -31,6 +31,7 @@ class Origin(_message.Message):
     BATCH_FIELD_NUMBER: _builtins.int
     SUBMITTED_AT_FIELD_NUMBER: _builtins.int
     TASK_ID_FIELD_NUMBER: _builtins.int
+    HOP_FIELD_NUMBER: _builtins.int
     tenant: _builtins.str
     """Whose data it may touch."""
     task_key: _builtins.str
@@ -41,6 +42,8 @@ class Origin(_message.Message):
     """When the task was accepted, in seconds since the epoch. Older tasks go first."""
     task_id: _builtins.str
     """The id that the user knows, for logs."""
+    hop: _builtins.bytes
+    """The id of the hop that calls. Empty outside any hop."""
     def __init__(
         self,
         *,
@@ -49,10 +52,11 @@ class Origin(_message.Message):
         batch: _builtins.bool = ...,
         submitted_at: _builtins.float = ...,
         task_id: _builtins.str = ...,
+        hop: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "submitted_at", b"submitted_at", "task_id", b"task_id", "task_key", b"task_key", "tenant", b"tenant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "hop", b"hop", "submitted_at", b"submitted_at", "task_id", b"task_id", "task_key", b"task_key", "tenant", b"tenant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
