@@ -26,7 +26,7 @@ proto: setup ## Generate Python code from proto/
 test: setup ## Run the tests, installing nats-server and PostgreSQL if need be
 	$(BIN)/python -c 'from baton.runtime.nats_binary import find_nats_server as find; find(print)'
 	infra/dev/install-postgres.sh
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 lint: setup ## Check style, types, layers, protos and generated code
 	$(BIN)/ruff check .

@@ -86,24 +86,21 @@ async def whole_stack(slots, rows, calls_per_second):
 
     async with scripted_model(script) as model:
         with tempfile.TemporaryDirectory() as folder:
-            await run_rows(Path(folder), model.url, rows, max(2 * slots, 256))
+            await run_rows(Path(folder), model.url, rows)
     assert model.answered == rows * len(STEPS), f"{model.answered} calls for {rows} rows"
     return (moments[-1] - moments[0]) / mean_seconds
 
 
-async def run_rows(data_dir, url, rows, window):
-    """Keeps more tasks open than the server has room for, so that admission has to choose."""
+async def run_rows(data_dir, url, rows):
+    """As one batch, with nothing configured but the server's address."""
     models = {"default": {"backend": "openai", "url": url, "model": "scripted"}}
-    remaining = iter(range(rows))
-
-    async def submitter(client):
-        for row in remaining:
-            task = await client.run(workflow=WORKFLOW, input={"row": row})
-            assert task.output == str(row), task
-
     settings = Settings(data_dir=data_dir, models=models)
     async with private_stack(settings) as address, AsyncClient(address) as client:
-        await asyncio.gather(*(submitter(client) for _ in range(window)))
+        inputs = ({"row": row} for row in range(rows))
+        async for result in client.results(
+            await client.submit_batch(workflow=WORKFLOW, rows=inputs)
+        ):
+            assert result["output"] == str(result["index"]), result
 
 
 def best_of(run, slots, rows, factors):
@@ -133,7 +130,7 @@ def main():
     parser.add_argument(
         "--calls-per-second",
         type=float,
-        default=50,
+        default=100,
         help="the full server's rate in the real-time run, which this machine must keep up with",
     )
     options = parser.parse_args()

@@ -17,7 +17,8 @@ from baton.runtime.private_broker import private_broker
 from tests.support.waiting import until
 
 OWNER = """
-import asyncio, pathlib, sys
+import asyncio, pathlib, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits SIG_IGN.
 from baton.config.settings import NatsSettings
 from baton.runtime.private_broker import private_broker
 

@@ -94,7 +94,9 @@ class Performance:
             return self._ask(QUESTION_KIND_ASK, step.timeout)
         if answer.expired or answer.HasField("deny"):
             return Failed(Code.UNANSWERED if answer.expired else Code.DENIED, "no answer")
-        assert sorted(attempt.results) == list(range(attempt.calls)), "a turn lacks a call's result"
+        if attempt.turns:  # A retry's first turn has whatever its predecessor's last one got.
+            returned = sorted(attempt.results)
+            assert returned == list(range(attempt.calls)), "a turn lacks a call's result"
         if step.prompt or step.dialogue:
             self._ask_model()
         if (step.tools or step.dialogue) and attempt.turns < 2 and self._chance(0.6):
