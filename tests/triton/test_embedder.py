@@ -5,10 +5,10 @@ from contextlib import asynccontextmanager
 
 import numpy as np
 import pytest
-from baton.inference.embedding import open_embedder
 
 from baton.config.models import EmbeddingSettings
 from baton.core.errors import BatonError, Code
+from baton.inference.embedding import open_embedder
 from tests.support.waiting import free_port
 
 
