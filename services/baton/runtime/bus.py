@@ -30,6 +30,8 @@ log = structlog.get_logger()
 
 _CONNECT_S = 30
 _FLUSH_S = 2
+_GONE = (nats.errors.Error, OSError, RuntimeError)
+"""From a connection that has dropped. uvloop raises the last on a write to a closed socket."""
 _CONFLICT = frozenset({10071, 10164})
 _TLS_REFUSALS = (ssl.SSLCertVerificationError, nats.errors.SecureConnWantedError)
 _NO_MESSAGE = 10037
@@ -101,7 +103,7 @@ class Bus:
             yield
         finally:
             # Draining hands over what the server has already sent, which would otherwise be lost.
-            with suppress(nats.errors.Error, TimeoutError):
+            with suppress(*_GONE):
                 async with asyncio.timeout(_FLUSH_S):
                     if self.connected:
                         await subscription.drain()  # type: ignore[no-untyped-call]
@@ -110,7 +112,7 @@ class Bus:
 
     async def flush(self) -> None:
         """Wait until the server has seen everything sent so far, unless it is away."""
-        with suppress(nats.errors.Error):
+        with suppress(*_GONE):
             await self._client.flush(timeout=_FLUSH_S)
 
     async def append(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> int:
@@ -228,7 +230,7 @@ async def connect(
             yield bus
     finally:
         await bus.flush()
-        with suppress(nats.errors.Error, OSError):
+        with suppress(*_GONE):
             await client.close()
 
 
