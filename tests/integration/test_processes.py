@@ -80,11 +80,21 @@ async def test_workers_that_are_killed_and_stay_down_lose_and_double_nothing(dep
             outages.append((await committed_prompts(deployment.client, load), len(model.requests)))
             await workers.start()
         await asyncio.gather(*rounds)
+        await all_recorded(deployment)
         findings, _ = await load.audit()
     assert findings == Findings()
     for committed, asked_before in outages:
         assert committed
         assert committed.isdisjoint(map(last_text, model.requests[asked_before:]))
+
+
+async def all_recorded(deployment):
+    """A result can reach SQL before entries that were on their way to a stopping recorder."""
+
+    async def is_clear():
+        return not any((await leftovers(deployment.settings.nats.url)).values())
+
+    await until(is_clear, PATIENCE_S)
 
 
 async def committed_prompts(client, load):
@@ -108,6 +118,7 @@ async def test_a_rolling_restart_under_load_repeats_no_call(deploy):
             assert await process.stop() == 0
             await process.start()
             await released
+        await all_recorded(deployment)
         findings, model_calls = await load.audit()
     assert findings == Findings()
     assert (len(model.requests), load.doubts) == (model_calls, set())
