@@ -90,11 +90,7 @@ async def test_workers_that_are_killed_and_stay_down_lose_and_double_nothing(dep
 
 async def all_recorded(deployment):
     """A result can reach SQL before entries that were on their way to a stopping recorder."""
-
-    async def is_clear():
-        return not any((await leftovers(deployment.settings.nats.url)).values())
-
-    await until(is_clear, PATIENCE_S)
+    assert not any((await leftovers(deployment.settings.nats.url)).values())
 
 
 async def committed_prompts(client, load):
