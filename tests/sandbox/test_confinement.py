@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from baton.core import limits
+from baton.runtime.cores import usable_cores
 from baton.sandbox import Sandbox, seccomp, selftest
 from tests.support.liveness import is_gone
 from tests.support.waiting import until
@@ -179,7 +180,7 @@ async def test_a_crash_is_an_error():
 
 
 async def test_waiting_for_a_slot_is_not_counted_and_slots_are_cores():
-    sandbox, cores = Sandbox(), len(os.sched_getaffinity(0))
+    sandbox, cores = Sandbox(), usable_cores()
     code = "import time; start = time.time(); time.sleep(0.4); output = [start, time.time()]"
     runs = await asyncio.gather(*(sandbox.run(code, {}, timeout_s=1) for _ in range(3 * cores)))
     assert [result.error for result in runs] == [None] * len(runs)

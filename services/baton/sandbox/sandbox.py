@@ -1,7 +1,6 @@
 """Chooses an interpreter that this machine can confine, and shares the cores among runs."""
 
 import asyncio
-import os
 import threading
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,7 @@ import structlog
 from baton.core import limits
 from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
+from baton.runtime.cores import usable_cores
 from baton.sandbox import cpython, selftest
 from baton.sandbox.execution import Execution
 
@@ -23,8 +23,8 @@ class Sandbox:
     """Runs Python, each time in a fresh confined process. Costs nothing until first used."""
 
     def __init__(self) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        self._slots = asyncio.Semaphore(cores or 1)
+        cores = usable_cores()
+        self._slots = asyncio.Semaphore(cores)
         self._threads = ThreadPoolExecutor(cores, thread_name_prefix="sandbox")
         self._choosing = asyncio.Lock()
         self._interpreter: _Interpreter | None = None

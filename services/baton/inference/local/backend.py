@@ -1,7 +1,6 @@
 """Starts a local model on first use, and helps a small one to use tools."""
 
 import asyncio
-import os
 import secrets
 import sys
 import tempfile
@@ -16,6 +15,7 @@ from baton.core.jsonvalue import dumps, loads
 from baton.inference.backend import Completion, Misconfigured, Outage, Prompt
 from baton.inference.local.tool_use import constrain_tool_use, read_tool_use
 from baton.inference.openai.backend import OpenAIBackend
+from baton.runtime.cores import usable_cores
 
 SLOTS = 2
 """Calls generated together. Each has a whole context of its own, so more would cost gigabytes."""
@@ -141,5 +141,4 @@ async def _stop(process: asyncio.subprocess.Process) -> None:
 
 def _default_threads() -> int:
     """Half of the cores: llama.cpp's threads spin, and crawl if any of them has to share one."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return max(cores // 2, 1)
+    return max(usable_cores() // 2, 1)

@@ -1,7 +1,6 @@
 """The two small models behind memory's search. Everything here blocks."""
 
 import json
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
 from baton.core.errors import BatonError, Code
+from baton.runtime.cores import usable_cores
 
 _Floats = NDArray[np.float32]
 
@@ -27,7 +27,7 @@ class SentenceEncoder:
     def __init__(self, model: str) -> None:
         self._tokenizer = _load_tokenizer(model, "embedding.model")
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = min(max((os.cpu_count() or 1) // 2, 1), _MAX_THREADS)
+        options.intra_op_num_threads = min(max(usable_cores() // 2, 1), _MAX_THREADS)
         onnxruntime.disable_telemetry_events()
         self._session = onnxruntime.InferenceSession(
             _find(model, "embedding.model", *_ONNX_FILES), options, ["CPUExecutionProvider"]
