@@ -12,9 +12,14 @@ from typing import Self
 from baton.core import limits
 from baton.mesh.v1.call_pb2 import Origin
 
-LATEST_OUTCOME_WEIGHT = 0.25
-"""In a failure rate. Three failures in a row take a spotless record past `FAILING_RATE`."""
 FAILING_RATE = 0.5
+_LATEST_OUTCOME_WEIGHT = 0.25
+"""Three failures in a row take a spotless record past `FAILING_RATE`."""
+
+
+def failure_rate_after(rate: float, ran_through: bool) -> float:
+    """A plan's failure rate, once one more task has run it."""
+    return rate + _LATEST_OUTCOME_WEIGHT * ((not ran_through) - rate)
 
 
 def holder_of(origin: Origin) -> str:
@@ -88,10 +93,10 @@ class Draft:
     def tried(self, ran_through: bool, now_s: float) -> Self:
         """The state once a task has run the plan."""
         # A plan that has never worked has no record to cushion a failure.
-        weight = LATEST_OUTCOME_WEIGHT if self.helped else 1.0
+        rate = self.failure_rate if self.helped else float(not ran_through)
         return replace(
             self,
             helped=self.helped + ran_through,
-            failure_rate=self.failure_rate * (1 - weight) + weight * (not ran_through),
+            failure_rate=failure_rate_after(rate, ran_through),
             expires_at_s=now_s + limits.DRAFT_LIFETIME_S if ran_through else self.expires_at_s,
         )

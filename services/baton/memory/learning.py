@@ -10,11 +10,11 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from baton.config.memory import MemorySettings
 from baton.core import limits
-from baton.memory import plans, shelves
-from baton.memory.drafts import FAILING_RATE, LATEST_OUTCOME_WEIGHT
+from baton.memory import inputs, plans, shelves
+from baton.memory.drafts import FAILING_RATE, failure_rate_after
 from baton.memory.likeness import are_alike, words_of
 from baton.memory.retrieval import Retrieval
-from baton.memory.shelves import LESSON, PLAN, NewEntry, Scope, Shelf, clip
+from baton.memory.shelves import LESSON, PLAN, NewEntry, Scope, Shelf
 from baton.mesh.v1.call_pb2 import Origin
 from baton.mesh.v1.memory_pb2 import GoalOutcome, LearnRequest, LearnResponse, StepRepair
 from baton.records.memory_tables import entries, fingerprints, learned_tasks
@@ -36,14 +36,14 @@ class Learning:
     async def learn(self, request: LearnRequest, origin: Origin) -> LearnResponse:
         """Count a task for or against what it recalled, and keep its work if it was verified."""
         scope, task_id = Scope(origin.tenant, request.namespace), request.task_id
-        shelves.check_name("task id", task_id)
+        inputs.check_name("task id", task_id)
         async with self._database.begin() as connection:
             if not await self._is_news(connection, origin.tenant, task_id):
                 return LearnResponse()
             plan_shelf = await shelves.lock_shelf(self._database, connection, scope, PLAN)
             lesson_shelf = await shelves.lock_shelf(self._database, connection, scope, LESSON)
             for goal in request.goals:
-                shelves.check_name("fingerprint", goal.fingerprint)
+                inputs.check_name("fingerprint", goal.fingerprint)
                 await _count_outcome(connection, (plan_shelf, lesson_shelf), goal)
                 await _judge_plan(connection, plan_shelf, goal)
                 if not request.verified:
@@ -87,7 +87,7 @@ class Learning:
                 "retired", await shelves.discard(connection, shelf, entries.c.id == known.id)
             )
         key = shelves.derive_key(goal.fingerprint, goal.plan_json)
-        plan = NewEntry(key, clip(goal.goal), task_id, detail=goal.plan_json)
+        plan = NewEntry(key, inputs.clip(goal.goal), task_id, detail=goal.plan_json)
         # Goals merge only if their plans are identical, so each gets what it was verified with.
         sharers = sa.select(sa.func.count()).where(fingerprints.c.entry_id == entries.c.id)
         entry_id = await self._merge_or_add(
@@ -153,7 +153,7 @@ async def _count_outcome(
         return
     recalled = sa.update(entries).where(
         entries.c.shelf_id.in_([shelf.id for shelf in learned]),
-        entries.c.id.in_([shelves.parse_id(text) for text in goal.recalled_ids if text]),
+        entries.c.id.in_([inputs.parse_id(text) for text in goal.recalled_ids if text]),
     )
     if goal.ran_through:
         await connection.execute(
@@ -173,9 +173,7 @@ async def _judge_plan(connection: AsyncConnection, shelf: Shelf, goal: GoalOutco
     entry = await plans.read_plan(connection, shelf, goal.fingerprint) if goal.reused else None
     if entry is None or entry.detail != goal.plan_json:
         return
-    rate = entry.failure_rate + LATEST_OUTCOME_WEIGHT * (
-        (not goal.ran_through) - entry.failure_rate
-    )
+    rate = failure_rate_after(entry.failure_rate, goal.ran_through)
     if rate > FAILING_RATE:
         shelf.count("retired", await shelves.discard(connection, shelf, entries.c.id == entry.id))
     elif rate != entry.failure_rate:
@@ -188,7 +186,9 @@ def _distil(goal: str, repair: StepRepair, task_id: str) -> NewEntry:
     """A lesson whose text is the situation, which recurs, and whose detail is one instance."""
 
     def lines(*parts: tuple[str, str]) -> str:
-        return "\n".join(f"{label}: {clip(part, _LESSON_PART_CHARS)}" for label, part in parts)
+        return "\n".join(
+            f"{label}: {inputs.clip(part, _LESSON_PART_CHARS)}" for label, part in parts
+        )
 
     text = lines(("Goal", goal), ("Step", repair.instruction), ("Failed because", repair.reason))
     detail = lines(("What failed", repair.failed), ("What passed", repair.passed))

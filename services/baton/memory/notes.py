@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from baton.config.memory import MemorySettings
 from baton.core import limits
 from baton.core.errors import BatonError, Code
-from baton.memory import shelves
+from baton.memory import inputs, shelves
 from baton.memory.metrics import SEARCH_SECONDS
 from baton.memory.retrieval import Retrieval
 from baton.memory.shelves import NOTE, NewEntry, Scope
@@ -37,7 +37,7 @@ class Notes:
     async def add(self, request: AddNotesRequest, origin: Origin) -> AddNotesResponse:
         """Keep all of the notes or none."""
         scope = Scope(origin.tenant, request.namespace)
-        shelves.check_count("notes", len(request.notes))
+        inputs.check_count("notes", len(request.notes))
         keys = [_key_of(note) for note in request.notes]
         notes = dict(zip(keys, request.notes, strict=True))
         if not notes:
@@ -64,8 +64,8 @@ class Notes:
     async def search(self, request: SearchNotesRequest, origin: Origin) -> SearchNotesResponse:
         """The notes that best answer a query."""
         scope = Scope(origin.tenant, request.namespace)
-        shelves.check_text("query", request.query, limits.MAX_NOTE_CHARS)
-        shelves.check_count("hits", request.k, limits.MAX_SEARCH_HITS)
+        inputs.check_text("query", request.query, limits.MAX_NOTE_CHARS)
+        inputs.check_count("hits", request.k, limits.MAX_SEARCH_HITS)
         if not request.query.strip():
             raise BatonError(Code.INVALID_INPUT, "the query is empty; say what to search for")
         with SEARCH_SECONDS.time():
@@ -104,9 +104,9 @@ class Notes:
 
 def _key_of(note: Note) -> str:
     """The key of a note that is fit to keep."""
-    shelves.check_text("note", note.text, limits.MAX_NOTE_CHARS)
-    shelves.check_name("key", note.key)
-    shelves.check_name("source", note.source)
+    inputs.check_text("note", note.text, limits.MAX_NOTE_CHARS)
+    inputs.check_name("key", note.key)
+    inputs.check_name("source", note.source)
     if not note.text.strip():
         raise BatonError(Code.INVALID_INPUT, "a note's text is empty; say what to remember")
     return note.key or shelves.derive_key(*note.text.split())

@@ -9,10 +9,10 @@ import sqlalchemy as sa
 import structlog
 
 from baton.core.errors import BatonError
-from baton.memory import plans, shelves
+from baton.memory import inputs, plans, shelves
 from baton.memory.drafts import Draft, Turn
 from baton.memory.likeness import are_alike
-from baton.memory.metrics import RECALLS
+from baton.memory.metrics import RECALLS, not_backlog
 from baton.memory.retrieval import Retrieval
 from baton.memory.shelves import LESSON, PLAN, Scope, Shelf
 from baton.mesh.v1.call_pb2 import Origin
@@ -48,7 +48,7 @@ class Recall:
     ) -> RecallPlansResponse:
         """What is known about a goal. Waits while another task holds the lease to plan it."""
         scope = Scope(origin.tenant, request.namespace)
-        shelves.check_name("fingerprint", request.fingerprint)
+        inputs.check_name("fingerprint", request.fingerprint)
         response = RecallPlansResponse()
         if request.fingerprint:
             response = await self._settle(scope, request, origin)
@@ -56,7 +56,7 @@ class Recall:
             RECALLS.labels("plan" if response.reusable.entry_id else "draft").inc()
             return response
         try:
-            await self._add_hints(response, scope, shelves.clip(request.goal), origin)
+            await self._add_hints(response, scope, inputs.clip(request.goal), origin)
         except BatonError as error:  # The caller may hold a lease by now, and must hear of it.
             log.warning("recalled no hints", reason=error.message)
         RECALLS.labels("hints" if response.similar or response.lessons else "nothing").inc()
@@ -65,7 +65,7 @@ class Recall:
     async def share_draft(self, request: ShareDraftRequest, origin: Origin) -> ShareDraftResponse:
         """End a lease, with a plan for those who wait or without."""
         scope, fingerprint = Scope(origin.tenant, request.namespace), request.fingerprint
-        shelves.check_name("fingerprint", fingerprint)
+        inputs.check_name("fingerprint", fingerprint)
         async with self._database.begin() as connection:
             shelf = await shelves.lock_shelf(self._database, connection, scope, PLAN)
             now_s = time.time()
@@ -80,10 +80,11 @@ class Recall:
         if (response := await self._look(scope, request, origin, may_lead=False)) is not None:
             return response
         # Of the tasks that wait for one goal, only the first in the queue polls.
-        async with self._queues.setdefault((scope, request.fingerprint), asyncio.Lock()):
-            while (response := await self._look(scope, request, origin, may_lead=True)) is None:
-                await asyncio.sleep(_POLL_S)
-            return response
+        with not_backlog():
+            async with self._queues.setdefault((scope, request.fingerprint), asyncio.Lock()):
+                while (response := await self._look(scope, request, origin, may_lead=True)) is None:
+                    await asyncio.sleep(_POLL_S)
+                return response
 
     async def _look(
         self, scope: Scope, request: RecallPlansRequest, origin: Origin, *, may_lead: bool

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from baton.memory.learning import Learning
+from baton.memory.metrics import as_backlog
 from baton.memory.notes import Notes
 from baton.memory.recall import Recall
 from baton.memory.retrieval import Retrieval
@@ -13,6 +14,7 @@ from baton.mesh.v1.call_pb2 import Origin
 from baton.mesh.v1.inference_pb2 import EmbedRequest, EmbedResponse, RerankRequest
 from baton.records.database import open_database
 from baton.runtime import methods
+from baton.runtime.calls import Handlers
 from baton.runtime.mesh import Mesh
 
 
@@ -37,16 +39,15 @@ async def serve(mesh: Mesh) -> AsyncIterator[None]:
         retrieval = Retrieval(database, _Inference(mesh))
         notes, upkeep = Notes(retrieval, mesh.settings.memory), Upkeep(retrieval)
         recall, learning = Recall(retrieval), Learning(retrieval, mesh.settings.memory)
-        async with mesh.answer(
-            {
-                methods.ADD_NOTES: notes.add,
-                methods.SEARCH_NOTES: notes.search,
-                methods.LIST_ENTRIES: upkeep.list_entries,
-                methods.FORGET: upkeep.forget,
-                methods.REEMBED: upkeep.reembed,
-                methods.RECALL_PLANS: recall.recall_plans,
-                methods.SHARE_DRAFT: recall.share_draft,
-                methods.LEARN: learning.learn,
-            }
-        ):
+        handlers: Handlers = {
+            methods.ADD_NOTES: notes.add,
+            methods.SEARCH_NOTES: notes.search,
+            methods.LIST_ENTRIES: upkeep.list_entries,
+            methods.FORGET: upkeep.forget,
+            methods.REEMBED: upkeep.reembed,
+            methods.RECALL_PLANS: recall.recall_plans,
+            methods.SHARE_DRAFT: recall.share_draft,
+            methods.LEARN: learning.learn,
+        }
+        async with mesh.answer({method: as_backlog(each) for method, each in handlers.items()}):
             yield

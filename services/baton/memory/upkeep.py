@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from baton.core.errors import BatonError, Code
-from baton.memory import shelves
+from baton.memory import inputs, shelves
 from baton.memory.retrieval import Retrieval
 from baton.memory.shelves import Scope, Shelf
 from baton.mesh.v1.call_pb2 import Origin
@@ -37,9 +37,9 @@ class Upkeep:
         self, request: ListEntriesRequest, origin: Origin
     ) -> ListEntriesResponse:
         """One page of entries, oldest first."""
-        shelves.check_count("entries", request.page_size)
+        inputs.check_count("entries", request.page_size)
         size = request.page_size or _DEFAULT_PAGE_SIZE
-        after = shelves.parse_id(request.page_token or "0", "page token")
+        after = inputs.parse_id(request.page_token or "0", "page token")
         scope = Scope(origin.tenant, request.namespace)
         kinds = {shelf.id: shelf.kind for shelf in await self._shelves(scope, request.kind)}
         query = sa.select(entries).where(entries.c.shelf_id.in_(kinds), entries.c.id > after)
@@ -89,12 +89,12 @@ class Upkeep:
 
 
 def _filters(request: ForgetRequest) -> list[sa.ColumnElement[bool]]:
-    shelves.check_count("ids and keys", len(request.ids) + len(request.keys))
+    inputs.check_count("ids and keys", len(request.ids) + len(request.keys))
     for name in (*request.keys, request.source):
-        shelves.check_name("key or source", name)
+        inputs.check_name("key or source", name)
     filters: list[sa.ColumnElement[bool]] = []
     if request.ids:
-        filters.append(entries.c.id.in_([shelves.parse_id(text) for text in request.ids]))
+        filters.append(entries.c.id.in_([inputs.parse_id(text) for text in request.ids]))
     if request.keys:
         filters.append(entries.c.key.in_(list(request.keys)))
     if request.source:
