@@ -18,7 +18,7 @@ x-service: &service
   stop_grace_period: 40s
   depends_on: [nats]
   healthcheck:
-    test: [CMD, python, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:8080/readyz')"]
+    test: [CMD, python, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:9464/readyz')"]
     start_period: 60s
 
 x-database: &database

@@ -26,7 +26,7 @@ defaults:
   # With autoscaling, the fewest.
   replicas: 2
   maxReplicas: 10
-  # Batons, or for inference model calls, that one replica should hold before KEDA adds another.
+  # The batons, calls or requests that one replica should hold before KEDA adds another.
   backlogPerReplica: 500
   # The same for CPU. A service's own work keeps at most one core busy.
   cpuPerReplica: 700m
@@ -49,14 +49,19 @@ defaults:
   affinity: {}
 
 services:
-  gateway: {}
+  # Most open requests only wait for a result, and cost little.
+  gateway:
+    backlogPerReplica: 2000
   planner: {}
-  # Serves the pool `default`. Its sandbox may use 1 GiB for each run, as may the verifier's.
+  # Serves the pool `default`. Its sandbox, like the verifier's, runs as much code at once as its
+  # limit has CPUs, and each run may use 1 GiB.
   executor:
-    resources: {limits: {memory: 4Gi}}
+    resources: {limits: {cpu: "3", memory: 4Gi}}
   verifier:
-    resources: {limits: {memory: 4Gi}}
-  memory: {}
+    resources: {limits: {cpu: "3", memory: 4Gi}}
+  # Its calls share 15 connections to the database.
+  memory:
+    backlogPerReplica: 50
   # Runs the embedder, the reranker and any local model.
   inference:
     resources:
@@ -75,7 +80,7 @@ pools: {}
 gateway:
   serviceType: ClusterIP
   serviceAnnotations: {}
-  # A kubernetes.io/tls Secret, for the gateway itself to speak TLS on both ports.
+  # A kubernetes.io/tls Secret, for the gateway itself to speak TLS, over gRPC and HTTP.
   # `helm test` needs it to have a `ca.crt`, and to name the gateway's Service.
   tlsSecret: ""
 
@@ -167,7 +172,7 @@ networkPolicy:
   enabled: true
   # Who may reach the gateway, as NetworkPolicy peers. Empty: anybody.
   clients: []
-  # Who may read metrics. They share a port with the HTTP API, so narrow this along with `clients`.
+  # Who may read metrics, which have a port of their own and need no key.
   scrapers:
     - namespaceSelector: {}
   # Of your own PostgreSQL, whose URL the chart cannot read.

@@ -7,4 +7,4 @@ scrape_configs:
     dns_sd_configs:
       - names: [gateway, planner, executor, verifier, memory, inference, recorder]
         type: A
-        port: 8080
+        port: 9464

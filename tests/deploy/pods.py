@@ -37,15 +37,15 @@ class Pod:
     def log(self):
         return (self.folder / "log").read_text()
 
-    def url(self, port, path, scheme="http"):
+    def url(self, port, path):
         numbers = {each["name"]: each["containerPort"] for each in self.container["ports"]}
-        return f"{scheme.lower()}://{self.address}:{numbers[port]}{path}"
+        return f"http://{self.address}:{numbers[port]}{path}"
 
     def passes(self, probe):
         assert self.process.poll() is None, f"{self.name} exited:\n{self.log}"
         url = self.url(**self.container[probe]["httpGet"])
         try:
-            return httpx2.get(url, verify=False).is_success  # A kubelet does not verify either.
+            return httpx2.get(url).is_success
         except httpx2.TransportError:
             return False
 

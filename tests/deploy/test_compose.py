@@ -18,9 +18,12 @@ CONTAINERS = yaml.safe_load(re.sub(r"\$\{\w+:\?}", SECRET, (INFRA / "compose.yam
 
 
 def test_every_service_runs_and_is_scraped():
+    port = load_settings(INFRA / "compose/baton/baton.yaml").workers.http.rpartition(":")[2]
+    assert all(f":{port}/" in CONTAINERS[name]["healthcheck"]["test"][-1] for name in SERVICES)
     assert all(CONTAINERS[name]["command"] == ["serve", name] for name in SERVICES)
     (job,) = yaml.safe_load((INFRA / "compose/prometheus.yaml").read_text())["scrape_configs"]
     assert set(job["dns_sd_configs"][0]["names"]) == set(SERVICES)
+    assert job["dns_sd_configs"][0]["port"] == int(port)
 
 
 def test_mounted_files_exist_and_ports_stay_on_loopback():

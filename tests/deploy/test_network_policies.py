@@ -70,6 +70,25 @@ def test_each_pod_reaches_only_what_it_needs():
     assert outside_ports(objects) == {"inference": {443}, "triton": {443}, "executor-web": {443}}
 
 
+def test_a_scraper_reaches_the_metrics_and_not_the_api():
+    peers = {
+        role: [{"podSelector": {"matchLabels": {"app": role}}}] for role in ("clients", "scrapers")
+    }
+    objects = render({"networkPolicy": peers})
+    gateway = objects.pods["gateway"]
+    arriving = rules(objects, gateway["metadata"]["labels"], "ingress")
+
+    def ports_open_to(role):
+        return {
+            port["name"]
+            for port in gateway["spec"]["containers"][0]["ports"]
+            if allows(arriving, "from", {"app": role}, port["containerPort"])
+        }
+
+    assert ports_open_to("scrapers") == {"metrics"}
+    assert ports_open_to("clients") == {"grpc", "http"}
+
+
 def test_outside_servers_are_reached_on_their_own_ports_by_those_who_use_them():
     urls = ["http://vllm:8000/v1", "http://[fd00::1]/v1"]
     models = {

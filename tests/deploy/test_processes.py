@@ -157,8 +157,14 @@ async def test_a_gateway_with_tls_passes_its_probes_and_helm_test(node, tmp_path
 
 async def test_every_service_has_metrics_and_json_logs(node):
     for pod in (node.pods[name] for name in WORKLOADS):
-        assert "process_cpu_seconds_total" in httpx2.get(pod.url("http", "/metrics")).text
+        assert "process_cpu_seconds_total" in httpx2.get(pod.url("metrics", "/metrics")).text
         assert "ready" in [json.loads(line)["event"] for line in pod.log.splitlines()]
+
+
+async def test_the_port_of_the_api_has_the_console_and_a_probe_but_no_metrics(node):
+    statuses = {"/": 200, "/readyz": 200, "/metrics": 404}
+    url = partial(node.pods["gateway"].url, "http")
+    assert {path: httpx2.get(url(path)).status_code for path in statuses} == statuses
 
 
 async def test_tasks_finish_without_one_nats_server_and_pods_then_stop_cleanly(node):

@@ -48,6 +48,8 @@ def test_the_chart_and_its_image_have_the_version_of_the_code():
         ({"defaults": {"replicas": 0}}, "/defaults/replicas"),
         ({"nats": {"replicas": 2}}, "/nats/replicas"),
         ({"pools": {"payments": {}}}, "tools"),
+        ({"pools": {"payments": {"tools": ["*"], "replica": 3}}}, "replica"),
+        ({"services": {"executor": {"tools": ["*"]}}}, "/services/executor/tools"),
         ({"pools": {"Not_A_Label": {"tools": ["*"]}}}, "Not_A_Label"),
         ({"nats": {"enabled": False}}, "set config.nats.url"),
         ({"postgres": {"enabled": False}}, "set postgres.existingSecret"),
@@ -106,11 +108,13 @@ def test_with_outside_servers_and_your_own_key_the_chart_stores_nothing():
 
 
 def test_each_workload_has_one_autoscaler_and_helm_leaves_its_replicas_alone(production):
-    keda, cpu = production.of("ScaledObject"), production.of("HorizontalPodAutoscaler")
-    assert set(cpu) == {"gateway", "memory"}
-    assert sorted([*keda, *cpu]) == sorted(production.of("Deployment"))
+    keda = production.of("ScaledObject")
+    assert not production.of("HorizontalPodAutoscaler")
+    assert set(keda) == set(production.of("Deployment"))
     for name, deployment in production.of("Deployment").items():
-        assert (keda | cpu)[name]["spec"]["scaleTargetRef"]["name"] == f"baton-{name}"
+        assert keda[name]["spec"]["scaleTargetRef"]["name"] == f"baton-{name}"
+        triggers = [trigger["type"] for trigger in keda[name]["spec"]["triggers"]]
+        assert triggers == (["prometheus"] if name == "triton" else ["prometheus", "cpu"])
         assert "replicas" not in deployment["spec"]
     assert 'service="executor",pool="payments"' in query(keda["executor-payments"])
     assert 'service="executor",pool="default"' in query(keda["executor"])
@@ -152,6 +156,7 @@ def test_the_service_monitor_finds_every_service_and_keeps_their_labels(producti
     )
     assert selects(monitor["spec"]["selector"], service["metadata"]["labels"])
     assert all(endpoint["honorLabels"] for endpoint in monitor["spec"]["endpoints"])
+    assert [each["port"] for each in monitor["spec"]["endpoints"]] == ["metrics"]
     selector = {"matchLabels": service["spec"]["selector"]}
     pods = production.pods
     missed = {name for name in pods if not selects(selector, pods[name]["metadata"]["labels"])}

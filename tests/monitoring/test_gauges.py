@@ -1,7 +1,14 @@
+import asyncio
+
 import aiohttp
+from prometheus_client import REGISTRY
 from prometheus_client.parser import text_string_to_metric_families
 
 from baton.core import limits
+from baton.memory.recall import Recall
+from baton.mesh.v1.call_pb2 import Origin
+from baton.mesh.v1.memory_pb2 import RecallPlansRequest, ShareDraftRequest
+from baton.runtime import methods
 from baton.runtime.overview import read_overview
 from tests.support import tools
 from tests.support.model_server import Reply
@@ -51,6 +58,42 @@ async def test_a_hop_in_progress_is_backlog_and_a_recorded_commit_is_not(start_s
         ]
 
     await until(only_the_hop)
+
+
+async def test_a_wait_and_a_stream_are_the_gateways_backlog_until_they_end(start_stack):
+    stack = await start_stack(services=["gateway", "recorder"])
+    task_id = await stack.submit({"a": {"code": "output = 1"}})
+
+    async def watch():
+        return [event async for event in stack.client.watch(task_id)]
+
+    waiting, watching = map(asyncio.create_task, (stack.client.wait(task_id), watch()))
+    await until(lambda: REGISTRY.get_sample_value("baton_api_requests_open") == 2)
+    watching.cancel()
+    await until(lambda: REGISTRY.get_sample_value("baton_api_requests_open") == 1)
+    await stack.client.cancel(task_id)
+    await waiting
+    await until(lambda: REGISTRY.get_sample_value("baton_api_requests_open") == 0)
+
+
+async def test_a_call_is_memorys_backlog_except_while_another_task_plans(start_stack, monkeypatch):
+    stack = await start_stack(services=["gateway", "memory"])
+    call, recall = stack.running.mesh.call, RecallPlansRequest(goal="g", fingerprint="f")
+    leader, follower = Origin(task_key="leader"), Origin(task_key="follower")
+    assert (await call(methods.RECALL_PLANS, recall, leader)).you_plan
+    look, backlog_at_each_look = Recall._look, []
+
+    def observed(*arguments, **options):
+        backlog_at_each_look.append(REGISTRY.get_sample_value("baton_memory_calls_open"))
+        return look(*arguments, **options)
+
+    monkeypatch.setattr(Recall, "_look", observed)
+    waiting = asyncio.create_task(call(methods.RECALL_PLANS, recall, follower))
+    await until(lambda: len(backlog_at_each_look) > 1)
+    assert backlog_at_each_look[:2] == [1, 0]
+    await call(methods.SHARE_DRAFT, ShareDraftRequest(fingerprint="f", plan_json="{}"), leader)
+    await waiting
+    assert REGISTRY.get_sample_value("baton_memory_calls_open") == 0
 
 
 async def test_without_a_broker_there_is_no_backlog_rather_than_a_wrong_one(

@@ -9,7 +9,7 @@ import pytest
 import pytest_asyncio
 
 from baton import BatonError
-from tests.deploy.chart import needs_kubernetes, render
+from tests.deploy.chart import SERVICES, needs_kubernetes, render
 from tests.monitoring.prometheus import DASHBOARD, MANUAL, alert_rules, needs_prometheus, scraping
 from tests.planner.drafts import draft, planning, step
 from tests.support import tools
@@ -130,8 +130,7 @@ async def test_every_autoscaler_gets_one_number_even_for_a_pool_with_no_replicas
         await check_names(prometheus, query)
         demand[name] = await prometheus.value(query)
     assert demand.pop("executor-payments") == WAITING_PAYMENTS
-    idle = ("planner", "executor", "verifier", "recorder", "inference", "triton")
-    assert demand == dict.fromkeys(idle, 0)
+    assert demand == dict.fromkeys((*SERVICES, "triton"), 0)
 
 
 async def test_what_happened_is_counted_once(prometheus):
@@ -154,4 +153,4 @@ async def test_the_manual_lists_exactly_the_metrics_that_exist(prometheus):
     series = await prometheus.query('{__name__=~"baton_.*"}')
     names = {re.sub("_(bucket|sum|count)$", "", labels["__name__"]) for labels, _ in series}
     listed = set(re.findall(r"^\| `(baton_\w+)`", MANUAL.read_text(), re.MULTILINE))
-    assert listed == names | {"baton_memory_changes_total"}  # It appears with memory's first entry.
+    assert listed == names

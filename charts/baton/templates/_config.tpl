@@ -6,7 +6,7 @@
 {{/* The sections of baton.yaml that follow from other values. */}}
 {{- define "baton.derivedConfig" -}}
 workers:
-  http: 0.0.0.0:8080
+  http: 0.0.0.0:9464
 gateway:
   grpc: 0.0.0.0:50051
   http: 0.0.0.0:8080

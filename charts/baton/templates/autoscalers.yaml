@@ -4,6 +4,25 @@ replicas would look like needing none. Takes label matchers. */}}
 (sum(baton_model_calls_waiting{ {{- . -}} }) or vector(0)) + (sum(baton_model_calls_running{ {{- . -}} }) or vector(0))
 {{- end }}
 
+{{/* The work that a service has been given and has not finished. Takes (list MATCHERS WORKLOAD). */}}
+{{- define "baton.backlogQuery" -}}
+{{- $matchers := first . }}
+{{- with last . }}
+  {{- if eq .service "gateway" }}
+    {{- printf "sum(baton_api_requests_open{%s})" $matchers }}
+  {{- else if eq .service "memory" }}
+    {{- printf "sum(baton_memory_calls_open{%s})" $matchers }}
+  {{- else if eq .service "inference" }}
+    {{- include "baton.modelCallsQuery" $matchers }}
+  {{- else }}
+    {{- $matchers = printf "%s,service=%q" $matchers .service }}
+    {{- with .pool }}{{ $matchers = printf "%s,pool=%q" $matchers . }}{{ end }}
+    {{- /* Several processes report each lane's backlog. */}}
+    {{- printf "sum(max by (lane) (baton_backlog_batons{%s}))" $matchers }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
 {{/* Takes (list $ COMPONENT VALUES QUERY). */}}
 {{- define "baton.scaledObject" -}}
 {{- $ := first . }}
@@ -42,8 +61,9 @@ spec:
 {{- $release := printf "namespace=%q,job=%q" .Release.Namespace (include "baton.name" .) }}
 {{- range $component, $workload := include "baton.workloads" . | fromYaml }}
 ---
-{{- /* The gateway and memory answer requests as they come, so they have no backlog. */}}
-{{- if or (not $hasKeda) (has .service (list "gateway" "memory")) }}
+{{- if $hasKeda }}
+{{ include "baton.scaledObject" (list $ $component . (include "baton.backlogQuery" (list $release .))) }}
+{{- else }}
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata: {{- include "baton.metadata" (list $ $component) | nindent 2 }}
@@ -56,13 +76,6 @@ spec:
       resource:
         name: cpu
         target: {type: AverageValue, averageValue: {{ quote .cpuPerReplica }}}
-{{- else if eq .service "inference" }}
-{{ include "baton.scaledObject" (list $ $component . (include "baton.modelCallsQuery" $release)) }}
-{{- else }}
-{{- $queue := printf "%s,service=%q" $release .service }}
-{{- with .pool }}{{ $queue = printf "%s,pool=%q" $queue . }}{{ end }}
-{{- /* Several processes report each lane's backlog. */}}
-{{ include "baton.scaledObject" (list $ $component . (printf "sum(max by (lane) (baton_backlog_batons{%s}))" $queue)) }}
 {{- end }}
 {{- end }}
 

@@ -11,8 +11,7 @@ spec:
   ports:
     - {name: grpc, port: 50051, targetPort: grpc, appProtocol: {{ ternary "https" "kubernetes.io/h2c" $hasTls }}}
     - {name: http, port: 8080, targetPort: http, appProtocol: {{ ternary "https" "http" $hasTls }}}
-{{- /* Only the API is let in over HTTP: that port's /metrics needs no key. */}}
-{{- range $protocol, $path := dict "http" "/v1" "grpc" "/" }}
+{{- range $protocol := list "grpc" "http" }}
 {{- $ingress := get $.Values.ingress $protocol }}
 {{- if $ingress.host }}
 ---
@@ -34,7 +33,7 @@ spec:
     - host: {{ quote $ingress.host }}
       http:
         paths:
-          - path: {{ $path }}
+          - path: /
             pathType: Prefix
             backend:
               service:

@@ -11,17 +11,6 @@ spec:
   endpoints:
 {{- end }}
 
-{{/* Takes (list $ ACTION), which keeps or drops the gateway's pods. */}}
-{{- define "baton.scrapeEndpoint" -}}
-- port: http
-  interval: 15s
-  # Or Prometheus would put this Service's name in place of Baton's own `service` label.
-  honorLabels: true
-  relabelings:
-    - {action: {{ last . }}, sourceLabels: [__meta_kubernetes_pod_label_app_kubernetes_io_component], regex: gateway}
-    - {action: replace, targetLabel: job, replacement: {{ include "baton.name" (first .) }}}
-{{- end }}
-
 {{- if .Values.monitoring.serviceMonitor }}
 apiVersion: v1
 kind: Service
@@ -31,16 +20,15 @@ spec:
   selector: {{- include "baton.releaseSelector" . | nindent 4 }}
     baton/metrics: "true"
   ports:
-    - {name: http, port: 8080}
+    - {name: metrics, port: 9464}
 ---
 {{ include "baton.serviceMonitor" (list $ "metrics") }}
-    {{- include "baton.scrapeEndpoint" (list $ "drop") | nindent 4 }}
-    {{- include "baton.scrapeEndpoint" (list $ "keep") | nindent 4 }}
-      {{- if .Values.gateway.tlsSecret }}
-      scheme: https
-      # A pod's address is in no certificate, and the scrape carries no secret.
-      tlsConfig: {insecureSkipVerify: true}
-      {{- end }}
+    - port: metrics
+      interval: 15s
+      # Or Prometheus would put this Service's name in place of Baton's own `service` label.
+      honorLabels: true
+      relabelings:
+        - {action: replace, targetLabel: job, replacement: {{ include "baton.name" . }}}
 {{- if .Values.triton.enabled }}
 ---
 {{ include "baton.serviceMonitor" (list $ "triton") }}

@@ -75,7 +75,7 @@ allows their ports. Takes (list DEFAULT_PORT URLS). */}}
     {{- end }}
     {{- with .egress }}{{ toYaml . | nindent 4 }}{{ end }}
   ingress:
-    - ports: [{port: 8080}]
+    - ports: [{port: 9464}]
       from: {{- toYaml $.Values.networkPolicy.scrapers | nindent 8 }}
     {{- if eq .service "gateway" }}
     - ports: [{port: 8080}, {port: 50051}]

@@ -3,7 +3,6 @@
 {{- $isGateway := eq .service "gateway" }}
 {{- $hasTls := and $isGateway $.Values.gateway.tlsSecret }}
 {{- $hasTools := and (eq .service "executor") $.Values.toolFiles }}
-{{- $scheme := $hasTls | empty | ternary "HTTP" "HTTPS" }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -54,8 +53,9 @@ spec:
           envFrom: {{- toYaml . | nindent 12 }}
           {{- end }}
           ports:
-            - {name: http, containerPort: 8080}
+            - {name: metrics, containerPort: 9464}
             {{- if $isGateway }}
+            - {name: http, containerPort: 8080}
             - {name: grpc, containerPort: 50051}
           lifecycle:
             # Requests keep coming until every proxy has heard that the pod is leaving.
@@ -63,16 +63,16 @@ spec:
               sleep: {seconds: 5}
             {{- end }}
           startupProbe:
-            httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
+            httpGet: {path: /healthz, port: metrics}
             periodSeconds: 2
             timeoutSeconds: 2
             failureThreshold: 150
           readinessProbe:
-            httpGet: {path: /readyz, port: http, scheme: {{ $scheme }}}
+            httpGet: {path: /readyz, port: metrics}
             periodSeconds: 5
             timeoutSeconds: 5
           livenessProbe:
-            httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
+            httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 10
             failureThreshold: 6
           resources: {{- toYaml .resources | nindent 12 }}

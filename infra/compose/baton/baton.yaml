@@ -11,6 +11,6 @@ gateway:
   grpc: 0.0.0.0:50051
   http: 0.0.0.0:8080
 workers:
-  http: 0.0.0.0:8080
+  http: 0.0.0.0:9464
 log:
   format: json

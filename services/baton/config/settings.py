@@ -118,9 +118,9 @@ class GatewaySettings(Section):
     grpc: Address = "127.0.0.1:50051"
     """HOST:PORT of the gRPC API."""
     http: Address = "127.0.0.1:8080"
-    """HOST:PORT of the HTTP API, the console, the probes and the metrics."""
+    """HOST:PORT of the HTTP API, the console and the probes."""
     tls: ServerTls | None = None
-    """For both addresses, probes and metrics included."""
+    """For both addresses, but not for `workers.http`."""
     bootstrap_key: Annotated[SecretStr, AfterValidator(_check_key)] | None = None
     """An operator's API key that needs no database. With one, every request needs a key."""
     insecure: bool = False
@@ -138,8 +138,8 @@ class WorkerSettings(Section):
     """How many hops a service works on at once, in each process."""
     drain_s: NonNegativeFloat = 25
     """How long a stopping process has to finish its hops before it hands them back."""
-    http: Address = "127.0.0.1:0"
-    """The metrics and health address of a process without a gateway."""
+    http: Address | None = None
+    """HOST:PORT of the probes and metrics. Absent: `gateway.http`, or else any local port."""
 
 
 class LogSettings(Section):

@@ -12,7 +12,7 @@ from google.protobuf.message import Message
 from baton.core.errors import BatonError, Code
 from baton.gateway.callers import Caller, role_name
 from baton.gateway.keyring import Keyring
-from baton.gateway.metrics import REQUESTS
+from baton.gateway.metrics import OPEN, REQUESTS
 from baton.gateway.quotas import Rates
 from baton.gateway.routes import ROUTES
 
@@ -42,17 +42,19 @@ class Endpoint:
 
     async def call(self, caller: Caller, request: Any) -> Message:
         """The one response. `request` is a message, or a stream of them if the RPC takes one."""
-        response: Message = await self._run(caller, request)
+        with OPEN.track_inprogress():
+            response: Message = await self._run(caller, request)
         if self.route and self.route.verb == "GET":  # It may have waited past a revocation.
             await self._keyring.confirm(caller)
         return response
 
     async def stream(self, caller: Caller, request: Any) -> AsyncGenerator[Message]:
         """The responses, for as long as the caller's key is good."""
-        async with aclosing(self._run(caller, request)) as responses:
-            async for response in responses:
-                await self._keyring.confirm(caller)
-                yield response
+        with OPEN.track_inprogress():
+            async with aclosing(self._run(caller, request)) as responses:
+                async for response in responses:
+                    await self._keyring.confirm(caller)
+                    yield response
 
     def _run(self, caller: Caller, request: Any) -> Any:
         if self.rpc.client_streaming:

@@ -43,8 +43,9 @@ _REFUSALS = {404: Code.NOT_FOUND, 413: Code.LIMIT_EXCEEDED}
 
 def http_app(mesh: Mesh, endpoints: Sequence[Endpoint]) -> FastAPI:
     """The routes under /v1, their description at /openapi.json, the console and the probes."""
+    keyless = probes(mesh, with_metrics=not mesh.settings.workers.http)
     # FastAPI's documentation pages load their scripts from a CDN.
-    app = FastAPI(routes=[*probes(mesh)], docs_url=None, redoc_url=None, redirect_slashes=False)
+    app = FastAPI(routes=[*keyless], docs_url=None, redoc_url=None, redirect_slashes=False)
     served = [endpoint.route for endpoint in endpoints if endpoint.route]
     app.openapi = cache(lambda: openapi_document(served))  # type: ignore[method-assign]
     app.add_middleware(_keep_paths_escaped)

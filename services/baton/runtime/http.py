@@ -19,8 +19,8 @@ from baton.runtime.scrape import MetricsPage
 from baton.runtime.tls import Identity
 
 
-def probes(mesh: Mesh) -> list[Route]:
-    """/metrics, /healthz (is it worth keeping?) and /readyz (can it work now?)."""
+def probes(mesh: Mesh, *, with_metrics: bool = True) -> list[Route]:
+    """/healthz (is it worth keeping?), /readyz (can it work now?) and /metrics."""
     page = MetricsPage(mesh)
 
     async def metrics(_: Request) -> Response:
@@ -32,7 +32,8 @@ def probes(mesh: Mesh) -> list[Route]:
     async def readyz(_: Request) -> Response:
         return _verdict(None if mesh.bus.connected else "NATS is unreachable")
 
-    return [Route("/metrics", metrics), Route("/healthz", healthz), Route("/readyz", readyz)]
+    routes = [Route("/healthz", healthz), Route("/readyz", readyz)]
+    return [*routes, Route("/metrics", metrics)] if with_metrics else routes
 
 
 def _verdict(trouble: str | None) -> Response:

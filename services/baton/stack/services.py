@@ -62,7 +62,8 @@ async def run_services(
             started = await enter(serve(mesh, pools) if name == "executor" else serve(mesh))
             if name == "gateway":
                 grpc, http, local = started
-        if not http:
-            app = Starlette(routes=probes(mesh))
-            http = await enter(serve_http(app, settings.workers.http, "workers.http"))
+        if settings.workers.http or not http:
+            app, address = Starlette(routes=probes(mesh)), settings.workers.http or "127.0.0.1:0"
+            probed = await enter(serve_http(app, address, "workers.http"))
+            http = http or probed
         yield Running(mesh, grpc, http, local)
