@@ -28,6 +28,36 @@ async def test_throughput_comes_within_a_tenth_of_the_servers_best(slots, second
     assert len(server.answered) > 0.9 * slots * seconds
 
 
+@pytest.mark.parametrize(("slots", "callers"), [(16, 28), (128, 224)])
+@simulated
+async def test_callers_too_few_to_fill_the_limit_do_not_swamp_the_server(slots, callers):
+    server = Server(SlotServer(slots, 1).work)
+    await keep_busy([model_on(server)], callers, 100)
+    assert len(server.answered) > 0.9 * slots * 100
+
+
+@simulated
+async def test_an_unfilled_limit_comes_down_when_the_server_shrinks():
+    server = Server(SlotServer(200, 1).work)
+    model = model_on(server)
+    await keep_busy([model], 100, 20)
+    server.behave = SlotServer(40, 1).work
+    await keep_busy([model], 100, 60)
+    server.answered.clear()
+    await keep_busy([model], 100, 60)
+    assert len(server.answered) > 0.85 * 40 * 60
+
+
+@simulated
+async def test_a_server_that_keeps_up_has_no_caller_held_back():
+    server = Server()
+    model = model_on(server)
+    await keep_busy([model], 100, 10)
+    server.answered.clear()
+    await keep_busy([model], 100, 40.5)
+    assert len(server.answered) == 100 * 40
+
+
 @simulated
 async def test_it_adapts_when_token_counts_say_nothing_about_time():
     slots = SlotServer(48, 1)

@@ -9,10 +9,14 @@ an answer within one call's time. After that it moves in steps that shrink at ea
 a run, and throughput is taken from Little's law: the calls in flight times the speed of one. Speed
 is in tokens, so longer answers are not taken for a slower server, and it is averaged in logarithms,
 so one straggler cannot decide a trial.
+
+Callers may be too few to fill the limit, and yet too many for the server. So if calls have
+slowed, an unfilled limit is put below the demand for one trial, and goes back unless that helps.
 """
 
 import math
 from dataclasses import dataclass
+from typing import Self
 
 _FIRST_LIMIT = 20
 _DOUBLING_MUST_GAIN = 1.35
@@ -23,14 +27,16 @@ _RUN_BEFORE_GROWING = 4
 _WORTHWHILE_GAIN = 0.1
 _MIN_CALLS, _MAX_CALLS = 32, 400
 _STANDARD_ERRORS = 2.5
-# Below this share of the limit, demand decides the throughput and a trial says nothing.
+# Below this share of the limit, it is the callers who decide how many calls are in flight.
 _IN_USE = 0.8
 _BACK_OFF = 0.75
-# When the best limit is out of range, this many trials pass between looks in the other direction.
+# When the best limit is out of range or unfilled, this many trials pass between looks.
 _TRIALS_AT_BOUND = 10
 # A change of speed that the step cannot explain means that the search must begin again.
 _SERVER_CHANGED = 0.2
 _STEP_PER_NOISE = 0.7
+# The least fall in the logarithm of speed that counts as one.
+_SLOWED = 0.05
 
 
 @dataclass(slots=True)
@@ -44,12 +50,12 @@ class _Trial:
     log_speed_sum: float = 0.0
     log_speed_squares: float = 0.0
 
-    def add(self, now: float, speed: float, running: int) -> None:
+    def add(self, now: float, log_speed: float, running: int) -> None:
         self.ended_at = now
         self.calls += 1
         self.running_sum += running
-        self.log_speed_sum += math.log(speed)
-        self.log_speed_squares += math.log(speed) ** 2
+        self.log_speed_sum += log_speed
+        self.log_speed_squares += log_speed**2
 
     @property
     def calls_per_second(self) -> float:
@@ -68,6 +74,13 @@ class _Trial:
         """Of `log_speed` as an estimate."""
         return max(self.log_speed_squares / self.calls - self.log_speed**2, 0) / self.calls
 
+    def gain_over(self, before: Self, replicas: int) -> float:
+        """The logarithm of the growth in throughput, less what would make a change worthwhile."""
+        more_calls = math.log(self.running / before.running)
+        # The server's load changed by only this replica's part of it. Judging by its own
+        # throughput, each replica would gain by crowding out the others, without end.
+        return self.log_speed - before.log_speed + (1 - _WORTHWHILE_GAIN) * more_calls / replicas
+
 
 class AdaptiveLimit:
     """One replica's limit on the calls in flight at one endpoint. Time is an argument."""
@@ -84,6 +97,9 @@ class AdaptiveLimit:
         self._calls_to_settle = 0
         self._calls_until_back_off = 0
         self._has_backed_off = False
+        self._best_log_speed = -math.inf
+        self._unfilled: int | None = None
+        """The limit to go back to, during a look below the demand."""
 
     def set_ceiling(self, ceiling: int) -> None:
         self._ceiling = ceiling
@@ -98,17 +114,22 @@ class AdaptiveLimit:
             self._calls_to_settle -= 1
             return
         trial = self._trial = self._trial or _Trial(now - seconds)
-        trial.add(now, tokens / max(seconds, 1e-6), running)
+        trial.add(now, math.log(tokens / max(seconds, 1e-6)), running)
         if trial.calls < max(_MIN_CALLS, self.value if self._doubling else self.value / 2):
             return
-        if trial.running < _IN_USE * self.value:
-            self._before = self._trial = None
+        before = self._before
+        at_least = trial.log_speed - _STANDARD_ERRORS * math.sqrt(trial.variance)
+        self._best_log_speed = max(self._best_log_speed, at_least)
+        if before and self._unfilled:
+            self._end_look(self._unfilled, helped=trial.gain_over(before, replicas) > 0)
+        elif trial.running < _IN_USE * self.value:
+            self._watch_demand(trial)
         elif self._doubling:
             self._double_or_stop(trial)
-        elif self._before is None:
+        elif before is None:
             self._move(self._direction)
         else:
-            self._compare(self._before, trial, replicas)
+            self._compare(before, trial, replicas)
 
     def overloaded(self, running: int) -> None:
         """Back off, once for a burst of refusals, and only if the limit could be their cause."""
@@ -119,14 +140,41 @@ class AdaptiveLimit:
         self._has_backed_off = True
         self._step, self._direction, self._run = _MIN_STEP, 1, 0
         self._set(min(self.value, running) * _BACK_OFF)
-        self._before = None
+        self._before = self._unfilled = None
         self._calls_until_back_off = max(self.value // 2, 1)
+
+    def _watch_demand(self, trial: _Trial) -> None:
+        before, self._before, self._trial = self._before, trial, None
+        if before is None:
+            return
+        steady = abs(math.log(trial.running / before.running)) < _FIRST_STEP
+        slowed = max(before.log_speed, trial.log_speed) < self._best_log_speed - _SLOWED
+        if steady and slowed and trial.running > _FIRST_LIMIT:
+            self._unfilled = self.value
+            self._set(trial.running * _BACK_OFF)
+            self._before, self._calls_to_settle = trial, round(trial.running)
+
+    def _end_look(self, unfilled: int, *, helped: bool) -> None:
+        self._unfilled = None
+        if helped:
+            self._doubling = False
+            self._step, self._direction, self._run = _FIRST_STEP, -1, 0
+            self._move(-1)
+        else:
+            self._rest()  # First, so that its length suits the calls that are really in flight.
+            self.value = min(unfilled, self._ceiling)
+
+    def _rest(self) -> None:
+        self._before = self._trial = None
+        self._calls_to_settle = _TRIALS_AT_BOUND * max(_MIN_CALLS, self.value)
 
     def _double_or_stop(self, trial: _Trial) -> None:
         before = self._before
-        gain = trial.calls_per_second / before.calls_per_second if before else math.inf
+        gain = 2.0  # If calls are as fast as they were, any lower count is bad luck.
+        if before and trial.log_speed < before.log_speed - _SLOWED:
+            gain = min(trial.calls_per_second / before.calls_per_second, gain)
         if gain >= _DOUBLING_MUST_GAIN and self.value < self._ceiling:
-            self._set(self.value * 2)
+            self._set(self.value * gain)
             self._trial, self._calls_to_settle = _Trial(trial.ended_at), 0
             return
         # The server had room for about as many more calls as it gave more throughput.
@@ -134,15 +182,13 @@ class AdaptiveLimit:
         self._direction = 1 if gain > 1 else -1
         if self.value <= 2 * _FIRST_LIMIT:  # Nothing has yet shown how far down the best is.
             self._step = _MAX_STEP
-        self._set(before.running * min(max(gain, _BACK_OFF), 2) if before else self.value)
+        self._set(before.running * max(gain, _BACK_OFF) if before else self.value)
         self._before = None
 
     def _compare(self, before: _Trial, trial: _Trial, replicas: int) -> None:
         more_calls = math.log(trial.running / before.running)
         faster = trial.log_speed - before.log_speed
-        # The server's load changed by only this replica's part of it. Judging by its own
-        # throughput, each replica would gain by crowding out the others, without end.
-        gain = faster + (1 - _WORTHWHILE_GAIN) * more_calls / replicas
+        gain = trial.gain_over(before, replicas)
         noise = math.sqrt(trial.variance + before.variance)
         margin = _STANDARD_ERRORS * noise
         if abs(faster) > 2 * abs(more_calls) + margin + _SERVER_CHANGED:
@@ -155,9 +201,8 @@ class AdaptiveLimit:
 
     def _move(self, direction: int, least_step: float = 0.0) -> None:
         if self.value == (self._ceiling if direction > 0 else 1):
-            self._before = self._trial = None
             self._step, self._direction, self._run = _MIN_STEP, -direction, 0
-            self._calls_to_settle = _TRIALS_AT_BOUND * max(_MIN_CALLS, self.value)
+            self._rest()
             return
         self._run = self._run + 1 if direction == self._direction else 0
         if self._run == 0:
