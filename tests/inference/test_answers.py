@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 from baton.inference import quirks
 from baton.inference.answers import read_answer
-from baton.inference.backend import Completion, Prompt
-from baton.inference.quirks import Refusal, classify_refusal
+from baton.inference.backend import Completion, Ending, Prompt
 from baton.mesh.v1.inference_pb2 import ToolOffer
 from baton.v1.chat_pb2 import Message, ToolCall
 
@@ -57,7 +56,7 @@ def test_a_piece_of_truncated_json_is_never_taken_for_the_answer(inner, data):
 @seeded
 @given(awkward_text, st.sampled_from([PLAIN, OBJECT, TOOLS, MUST_CALL]), st.booleans())
 def test_any_text_gives_something_usable_or_a_flaw(text, prompt, cut_off):
-    message, flaw = read(prompt, text, cut_off=cut_off)
+    message, flaw = read(prompt, text, ending=Ending.CUT_OFF if cut_off else Ending.FINISHED)
     assert flaw or message.content.strip() or message.tool_calls
     assert not (flaw and message.tool_calls)
 
@@ -84,10 +83,14 @@ def test_reasoning_is_set_apart_only_where_it_leads(text, reasoning, content):
         (PLAIN, Completion(" \n"), "empty"),
         (PLAIN, Completion("", reasoning="4"), "empty"),
         (PLAIN, Completion("<think>on and on"), "empty"),
-        (PLAIN, Completion("The answer is", cut_off=True), "cut off"),
-        (OBJECT, Completion('Like {"a": 1}, so {"a": ', cut_off=True), "cut off"),
+        (PLAIN, Completion("The answer is", ending=Ending.CUT_OFF), "cut off"),
+        (OBJECT, Completion('Like {"a": 1}, so {"a": ', ending=Ending.CUT_OFF), "cut off"),
         (OBJECT, Completion('Either {"a": 1} or {"a": 2}'), "several"),
-        (TOOLS, Completion("", tool_calls=[ToolCall(name="python")], cut_off=True), "cut off"),
+        (
+            TOOLS,
+            Completion("", tool_calls=[ToolCall(name="python")], ending=Ending.CUT_OFF),
+            "cut off",
+        ),
         (TOOLS, Completion('<tool_call>{"name": "python", "argu'), "tool call"),
         (MUST_CALL, Completion("It is 4."), "no tool"),
     ],
@@ -97,7 +100,7 @@ def test_an_unusable_answer_says_why(prompt, completion, flaw):
 
 
 def test_json_followed_by_spaces_up_to_the_limit_is_whole():
-    message, flaw = read(OBJECT, '{"a": 1}   ', cut_off=True)
+    message, flaw = read(OBJECT, '{"a": 1}   ', ending=Ending.CUT_OFF)
     assert (message.content, flaw) == ('{"a":1}', "")
 
 
@@ -155,28 +158,6 @@ def test_call_ids_are_made_unique_within_the_conversation():
     calls = [ToolCall(id=given, name="python") for given in ("x", "", "y", "y")]
     message, _ = read(Prompt([earlier], TOOLS.tools), "", tool_calls=calls)
     assert len({call.id for call in [*earlier.tool_calls, *message.tool_calls]}) == 6
-
-
-@pytest.mark.parametrize(
-    ("status", "body", "meaning"),
-    [
-        (400, "This model's maximum context length is 4096 tokens", Refusal.TOO_LONG),
-        (400, "The input (9 tokens) is longer than the model's context length", Refusal.TOO_LONG),
-        (404, "The model `qwen` does not exist.", Refusal.UNKNOWN_MODEL),
-        (404, 'model "qwen" not found, try pulling it first', Refusal.UNKNOWN_MODEL),
-        (404, '{"detail":"Not Found"}', Refusal.WRONG_PATH),
-        (429, '{"code": "insufficient_quota"}', Refusal.BAD_KEY),
-        (429, "Rate limit reached for tokens per min", Refusal.OVERLOADED),
-        (500, "image input is not supported - hint: provide the mmproj", Refusal.NO_IMAGES),
-        (400, "library/gemma does not support tools", Refusal.NO_TOOLS),
-        (400, '"auto" tool choice requires --tool-call-parser to be set', Refusal.NO_TOOLS),
-        (503, "Loading model", Refusal.OUTAGE),
-        (502, "<html>Bad Gateway</html>", Refusal.OUTAGE),
-        (400, "temperature must be non-negative", Refusal.BAD_REQUEST),
-    ],
-)
-def test_refusals_are_understood(status, body, meaning):
-    assert classify_refusal(status, body) is meaning
 
 
 def test_a_value_nested_in_an_object_with_bare_keys_is_not_taken_for_the_answer():

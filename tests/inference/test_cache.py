@@ -5,7 +5,7 @@ import pytest
 
 from baton.core import limits
 from tests.inference.asking import ask
-from tests.support.model_server import scripted_model
+from tests.support.model_server import Reply, scripted_model
 
 
 @pytest.fixture
@@ -42,11 +42,19 @@ async def test_samples_tenants_params_and_models_are_never_merged(open_catalog, 
     assert len(server.requests) == 5
 
 
-async def test_a_flawed_answer_is_not_kept(open_catalog):
-    answers = iter(["", "ok"])
+async def test_a_row_run_again_gets_a_new_answer_which_others_then_share(open_catalog, server):
+    catalog = open_catalog(url=server.url, cache=True)
+    askers = [("a", "b/0"), ("a", "b/0"), ("b", "b/1"), ("c", "b/1"), ("d", "b/2"), ("e", "")]
+    responses = [await ask(catalog, task_key=task, row=row) for task, row in askers]
+    assert [each.message.content[-1] for each in responses] == list("000111")
+
+
+async def test_a_flawed_or_refused_answer_is_not_kept(open_catalog):
+    answers = iter(["", Reply("No", finish_reason="content_filter"), "ok"])
     async with scripted_model(lambda body: next(answers)) as server:
         catalog = open_catalog(url=server.url, cache=True)
         assert (await ask(catalog)).flaw
+        assert (await ask(catalog)).error.code == "model_refused"
         assert (await ask(catalog)).message.content == "ok"
 
 

@@ -13,7 +13,7 @@ import pytest
 from baton.core.errors import Code
 from baton.inference.backend import Completion, Prompt
 from baton.inference.local import weights
-from baton.inference.local.tool_use import read_tool_use
+from baton.inference.tool_use import read_tool_use
 from baton.mesh.v1.inference_pb2 import ToolOffer
 from baton.v1.chat_pb2 import Message
 from tests.inference.asking import COLOUR, PAINT, PICTURE, SMALL_MODEL, ask, error_of

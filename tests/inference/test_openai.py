@@ -1,5 +1,6 @@
 import asyncio
 import json
+import resource
 import traceback
 from email.utils import formatdate
 
@@ -184,7 +185,7 @@ async def test_a_closed_port_names_the_setting_but_not_a_password(open_catalog, 
         (Fault(400, "x is not a multimodal model"), Code.MODEL_REFUSED),
         (Fault(400, "response_format, though none was sent"), Code.MODEL_REFUSED),
         (Fault(403, "flagged by moderation"), Code.MODEL_REFUSED),
-        (Reply("It began", finish_reason="content_filter"), Code.MODEL_REFUSED),
+        (Fault(200, body='{"error": {"code": 413, "message": "upstream"}}'), Code.CONTEXT_OVERFLOW),
     ],
 )
 async def test_a_refused_prompt_fails_alone(open_catalog, outcome, code):
@@ -194,6 +195,47 @@ async def test_a_refused_prompt_fails_alone(open_catalog, outcome, code):
         assert (await error_of(ask(catalog, "bad"))).code is code
         await ask(catalog)
     assert len(server.requests) == 3
+
+
+async def test_an_abandoned_answer_is_asked_for_again_and_both_are_charged(open_catalog):
+    async with scripted_model(in_turn(Reply("a b", finish_reason="abort"), "c")) as server:
+        response = await ask(open_catalog(url=server.url))
+    assert (response.message.content, response.usage.model_calls) == ("c", 1)
+    assert response.usage.input_tokens == server.input_tokens == 2
+    assert response.usage.output_tokens == server.output_tokens == 3
+
+
+async def test_an_answer_that_the_server_could_not_parse_is_a_flaw_and_no_outage(open_catalog):
+    async with scripted_model(in_turn(Fault(500, "Failed to parse input at pos 9: {"))) as server:
+        response = await ask(open_catalog(url=server.url))
+    assert "could not parse" in response.flaw
+
+
+async def test_an_empty_account_is_reported_and_not_waited_out(open_catalog):
+    async with scripted_model(in_turn(Fault(429, "insufficient_quota"))) as server:
+        error = await error_of(ask(open_catalog(url=server.url)))
+    assert error.code is Code.INVALID_CONFIG
+    assert "no credit" in error.message
+
+
+async def test_calls_in_flight_may_outnumber_the_shells_limit_on_open_files(open_catalog):
+    calls = 150
+    all_in = asyncio.Barrier(calls)
+
+    async def script(body):
+        await all_in.wait()
+        return "ok"
+
+    usual = resource.getrlimit(resource.RLIMIT_NOFILE)
+    async with scripted_model(script) as server:
+        backend = OpenAIBackend(server.url, "scripted")
+        resource.setrlimit(resource.RLIMIT_NOFILE, (calls, usual[1]))
+        try:
+            await asyncio.gather(*(backend.generate(Prompt([])) for _ in range(calls)))
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, usual)
+            await backend.close()
+    assert server.most_running == calls
 
 
 async def test_cancelling_a_call_reaches_the_server(open_catalog):

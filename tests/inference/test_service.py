@@ -12,7 +12,8 @@ from baton.runtime.mesh import join_mesh
 from baton.runtime.methods import GENERATE
 from baton.v1.chat_pb2 import Message
 from tests.inference.asking import error_of
-from tests.support.model_server import Fault, last_text, scripted_model
+from tests.support.model_server import Fault, Reply, last_text, scripted_model
+from tests.support.stack import scripted_settings
 from tests.support.waiting import until
 
 
@@ -66,3 +67,21 @@ async def test_replicas_share_one_cap_and_report_every_token(nats_server):
         responses = await asyncio.gather(*(ask(f"row {index}") for index in range(100)))
     assert server.most_running == 6
     assert sum(response.usage.input_tokens for response in responses) == server.input_tokens
+
+
+async def test_a_task_is_charged_for_the_answer_that_was_refused(start_stack):
+    stack = await start_stack(lambda body: Reply("It began", finish_reason="content_filter"))
+    task = await stack.run({"tell": {"prompt": "Tell me all"}})
+    assert task.error.code == Code.MODEL_REFUSED
+    assert (task.usage.model_calls, task.usage.input_tokens, task.usage.output_tokens) == (1, 3, 2)
+
+
+async def test_retrying_a_batch_does_not_replay_the_cached_answer_that_failed(start_stack):
+    answers = iter(["wrong", "right"])
+    steps = {"say": {"prompt": "Well?", "checks": [{"regex": "right"}], "attempts": 1}}
+    async with scripted_model(lambda body: next(answers)) as server:
+        client = (await start_stack(models=scripted_settings(server, cache=True))).client
+        batch_id = await client.submit_batch(workflow={"steps": steps}, rows=[{}])
+        assert [row["state"] async for row in client.results(batch_id)] == ["failed"]
+        await client.retry_batch(batch_id)
+        assert [row["output"] async for row in client.results(batch_id)] == ["right"]

@@ -7,6 +7,7 @@ import pytest
 from baton.core.errors import BatonError, Code
 from baton.core.limits import TRITON_DEFAULT_MAX_TOKENS
 from baton.inference.answers import read_answer
+from baton.inference.backend import Ending
 from baton.mesh.v1.inference_pb2 import ToolOffer
 from tests.triton.prompts import MOOD, TOOL_TEMPLATE, WEATHER, ask
 
@@ -55,7 +56,7 @@ async def test_the_servers_token_counts_are_used_where_it_gives_them(scripted):
     cut = await scripted("ensemble").generate(ask("[[say:a b]]", max_tokens=7))
 
     assert (whole.input_tokens, whole.output_tokens) == (11, 7)
-    assert (whole.cut_off, cut.cut_off) == (False, True)
+    assert (whole.ending, cut.ending) == (Ending.FINISHED, Ending.CUT_OFF)
 
 
 async def test_the_tokenizer_counts_where_the_server_does_not(scripted):
@@ -63,7 +64,7 @@ async def test_the_tokenizer_counts_where_the_server_does_not(scripted):
     cut = await scripted(BLS).generate(ask("[[say:a b c]]", max_tokens=3))
 
     assert (whole.input_tokens, whole.output_tokens) == (5, 3)
-    assert (whole.cut_off, cut.cut_off) == (False, True)
+    assert (whole.ending, cut.ending) == (Ending.FINISHED, Ending.CUT_OFF)
 
 
 async def test_a_stop_word_is_not_part_of_the_answer(scripted):

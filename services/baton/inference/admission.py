@@ -34,6 +34,8 @@ class Caller:
     task_key: str = ""
     batch: bool = False
     submitted_at: float = 0.0
+    row: str = ""
+    """Which row of which batch. A row that is run again has another task key."""
 
 
 class _Waiter(NamedTuple):
@@ -86,9 +88,9 @@ class Admission:
 
     def _home(self, task_key: str) -> Endpoint:
         """Rendezvous hashing: an endpoint that falls ill or recovers moves only its own tasks."""
-        candidates = [each for each in self._queues if each.healthy] or list(self._queues)
-        if len(candidates) == 1:
-            return candidates[0]
+        if len(self._queues) == 1:
+            return next(iter(self._queues))
+        candidates = [each for each in self._queues if each.healthy] or self._queues
         return max(
             candidates, key=lambda e: hashlib.sha256(f"{task_key} {e.url}".encode()).digest()
         )

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 from baton.core.jsonvalue import Json, dumps
 from baton.inference import loose_json, quirks
-from baton.inference.backend import Completion, Prompt
+from baton.inference.backend import Completion, Ending, Prompt
 from baton.v1.chat_pb2 import Message, ToolCall
 
 # A flaw is shown to the model on its next attempt, and to the user if attempts run out.
 _CUT_OFF = "The answer was cut off at the token limit (max_tokens). Give a shorter one."
+_GARBLED = "The server could not parse the answer as a tool call or JSON. Keep to the format."
 _EMPTY = "The answer was empty."
 _UNREADABLE_CALL = 'The tool call was not a JSON object with "name" and "arguments".'
 _NO_CALL = "The answer called no tool. Call one of the tools."
@@ -27,7 +28,9 @@ def read_answer(prompt: Prompt, completion: Completion) -> tuple[Message, str]:
     reasoning, text = split_reasoning(completion.text)
     message = Message(role="assistant", content=text, reasoning=completion.reasoning or reasoning)
     try:
-        if completion.cut_off and not _is_whole_json(prompt, text):
+        if completion.ending is Ending.GARBLED:
+            raise _Flaw(_GARBLED)
+        if completion.ending is Ending.CUT_OFF and not _is_whole_json(prompt, text):
             raise _Flaw(_CUT_OFF)
         calls = completion.tool_calls
         if prompt.tools and not calls:

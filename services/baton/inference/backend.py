@@ -1,13 +1,15 @@
 """What the service needs from a model server, whichever protocol that speaks.
 
 A back end makes one attempt at one endpoint and reports what it saw. It does not retry, queue or
-tidy the answer: `quirks` finds reasoning, tool calls and JSON in the raw text afterwards.
+tidy the answer: `answers` finds reasoning, tool calls and JSON in the raw text afterwards.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Protocol
 
+from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
 from baton.mesh.v1.inference_pb2 import ToolOffer
 from baton.v1.chat_pb2 import Message, ToolCall
@@ -26,6 +28,20 @@ class Prompt:
     """Sampling parameters: the model's defaults, overridden by the step's."""
 
 
+class Ending(Enum):
+    """How an answer came to stop. Its tokens are paid for in every case."""
+
+    FINISHED = auto()
+    CUT_OFF = auto()
+    """At the token limit."""
+    GARBLED = auto()
+    """The server could not parse what its model wrote."""
+    REFUSED = auto()
+    """By the model or a content filter. The text is the reason."""
+    ABORTED = auto()
+    """By the server, for reasons of its own."""
+
+
 @dataclass(frozen=True, slots=True)
 class Completion:
     """An answer as the server gave it."""
@@ -35,8 +51,7 @@ class Completion:
     """Only if the server set it apart from the text."""
     tool_calls: Sequence[ToolCall] = ()
     """Only those that the server set apart from the text."""
-    cut_off: bool = False
-    """Whether the token limit ended it."""
+    ending: Ending = Ending.FINISHED
     input_tokens: int | None = None
     """None if the server did not say."""
     output_tokens: int | None = None
@@ -67,9 +82,14 @@ class Misconfigured(Exception):
     """No request can succeed until a setting is changed: a wrong key, an unknown model."""
 
     def __init__(self, setting: str, reason: str) -> None:
-        """`setting` is a key of `ModelSettings`; the service adds which model's."""
+        """`setting` is a key of `ModelSettings`."""
         super().__init__(reason)
         self.setting = setting
+
+    def as_error(self, section: str, address: str = "") -> BatonError:
+        """For the user, given where in the configuration the setting is."""
+        where = f"{address}: " if address else ""
+        return BatonError(Code.INVALID_CONFIG, f"{where}{self}. Check {section}.{self.setting}")
 
 
 class Backend(Protocol):

@@ -1,4 +1,8 @@
-"""Answers kept on disk, for models with `cache: true`, so that a second run pays for none."""
+"""Answers kept on disk, for models with `cache: true`, so that a second run pays for none.
+
+A batch's row is run again only because its result was not wanted. So the cache notes which task of
+a row was given each answer, and a later task of that row gets a new one, which replaces it.
+"""
 
 import asyncio
 import hashlib
@@ -6,13 +10,14 @@ import sqlite3
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 from weakref import WeakValueDictionary
 
 import structlog
 
 from baton.config.models import ModelSettings
 from baton.core import limits
+from baton.inference.admission import Caller
 from baton.mesh.v1.inference_pb2 import GenerateRequest, GenerateResponse
 from baton.v1.chat_pb2 import Message
 
@@ -25,6 +30,11 @@ _SCHEMA = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 CREATE TABLE IF NOT EXISTS answers (key BLOB NOT NULL UNIQUE, message BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS given (key BLOB, row TEXT, task TEXT NOT NULL, UNIQUE (key, row));
+"""
+_UNLESS_GIVEN = """
+SELECT message FROM answers WHERE NOT EXISTS
+    (SELECT 1 FROM given WHERE given.key = answers.key AND row = ? AND task != ?) AND key = ?
 """
 
 
@@ -49,15 +59,17 @@ class ResponseCache:
         self._being_answered: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
 
     async def get_or_generate(
-        self, key: bytes, generate: Callable[[], Awaitable[GenerateResponse]]
+        self, key: bytes, caller: Caller, generate: Callable[[], Awaitable[GenerateResponse]]
     ) -> GenerateResponse:
         """A kept answer has no usage. Like requests made together cost one call."""
         async with self._being_answered.setdefault(key, asyncio.Lock()):
-            if kept := await self._run(lambda: self._read(key)):
+            if kept := await self._run(lambda: self._take(key, caller)):
                 return GenerateResponse(message=Message.FromString(kept))
             response = await generate()
-            if not response.flaw and response.ByteSize() <= limits.MAX_CACHED_ANSWER_BYTES:
-                await self._run(lambda: self._write(key, response.message.SerializeToString()))
+            usable = not response.flaw and not response.HasField("error")
+            if usable and response.ByteSize() <= limits.MAX_CACHED_ANSWER_BYTES:
+                message = response.message.SerializeToString()
+                await self._run(lambda: self._keep(key, caller, message))
             return response
 
     async def close(self) -> None:
@@ -83,14 +95,26 @@ class ResponseCache:
             self._database = database
         return self._database
 
-    def _read(self, key: bytes) -> bytes | None:
-        row = self._open().execute("SELECT message FROM answers WHERE key = ?", (key,)).fetchone()
-        return bytes(row[0]) if row else None
-
-    def _write(self, key: bytes, message: bytes) -> None:
+    def _take(self, key: bytes, caller: Caller) -> bytes | None:
         with self._open() as database:
-            database.execute("INSERT OR REPLACE INTO answers VALUES (?, ?)", (key, message))
-            database.execute(
-                "DELETE FROM answers WHERE rowid <= last_insert_rowid() - ?",
-                (limits.MAX_CACHED_ANSWERS,),
-            )
+            found = database.execute(_UNLESS_GIVEN, (caller.row, caller.task_key, key)).fetchone()
+            if found and caller.row:
+                _put(database, "given", key, caller.row, caller.task_key)
+        return bytes(found[0]) if found else None
+
+    def _keep(self, key: bytes, caller: Caller, message: bytes) -> None:
+        with self._open() as database:
+            _put(database, "answers", key, message)
+            if caller.row:
+                _put(database, "given", key, caller.row, caller.task_key)
+
+
+def _put(
+    database: sqlite3.Connection, table: Literal["answers", "given"], *values: bytes | str
+) -> None:
+    """Add or replace a record, and drop the oldest past the limit."""
+    places = ", ".join("?" * len(values))
+    database.execute(f"INSERT OR REPLACE INTO {table} VALUES ({places})", values)
+    database.execute(
+        f"DELETE FROM {table} WHERE rowid <= last_insert_rowid() - ?", (limits.MAX_CACHED_ANSWERS,)
+    )

@@ -3,15 +3,16 @@
 import asyncio
 import zlib
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 
 from baton.config.models import DEFAULT_MODEL, ModelSettings
 from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import loads
-from baton.inference import metrics
 from baton.inference.admission import Caller
 from baton.inference.backend import Prompt
 from baton.inference.cache import ResponseCache, cache_key
+from baton.inference.credentials import read_key
 from baton.inference.endpoint import Endpoint
 from baton.inference.local.backend import SLOTS, LocalBackend
 from baton.inference.model import Model
@@ -45,9 +46,10 @@ class Catalog:
         if not model.settings.cache:
             return await model.generate(prompt, caller)
         key = cache_key(caller.tenant, model.settings, request)
-        response = await self._cache.get_or_generate(key, lambda: model.generate(prompt, caller))
+        generate = partial(model.generate, prompt, caller)
+        response = await self._cache.get_or_generate(key, caller, generate)
         if not response.usage.model_calls:
-            metrics.CALLS.labels(name, "cached").inc()
+            model.meter.cached.inc()
         return response
 
     async def close(self) -> None:
@@ -61,9 +63,9 @@ def open_endpoints(settings: ModelSettings) -> list[Endpoint]:
         case "local":
             return [Endpoint(LocalBackend(settings), "local", cap or SLOTS)]
         case "openai":
+            key = read_key(settings.api_key_env)
             return [
-                Endpoint(OpenAIBackend.from_settings(settings, url), url, cap)
-                for url in settings.urls
+                Endpoint(OpenAIBackend(url, settings.model, key), url, cap) for url in settings.urls
             ]
         case "triton":
             from baton.inference.triton.backend import TritonBackend

@@ -1,13 +1,13 @@
 """One server of a model: how many calls it may have, and whether it is fit to take any."""
 
 import math
-from urllib.parse import urlsplit
 
 import structlog
 
 from baton.core import limits
 from baton.inference.backend import Backend, Misconfigured, Overloaded, Setback, Unreachable
 from baton.inference.concurrency import AdaptiveLimit
+from baton.inference.credentials import without_secrets
 
 log = structlog.get_logger()
 
@@ -28,7 +28,7 @@ class Endpoint:
     def __init__(self, backend: Backend, url: str, cap: int | None) -> None:
         self.backend = backend
         self.url = url
-        self.address = _without_secrets(url)
+        self.address = without_secrets(url)
         self.limit = AdaptiveLimit(cap or limits.MAX_MODEL_CONCURRENCY)
         self.running = 0
         self.started_at = -math.inf
@@ -37,9 +37,9 @@ class Endpoint:
         self.resting_until = -math.inf
         self.hopeless: Misconfigured | Setback | None = None
         """Why waiting for it is pointless, if it is."""
-        self._cap = cap
         self.was_reached = False
         """Whether the address is known to be right, so that silence there is an outage."""
+        self._cap = cap
         self._setbacks = 0
         self._failing_since = math.inf
 
@@ -103,9 +103,3 @@ class Endpoint:
 
     def _rest(self, now: float, seconds: float) -> None:
         self.resting_until = max(self.resting_until, now + seconds)
-
-
-def _without_secrets(url: str) -> str:
-    """An address may carry a password or a key, and this form goes into errors and metrics."""
-    parts = urlsplit(url if "//" in url else f"//{url}")
-    return parts.netloc.rpartition("@")[2] + parts.path

@@ -1,43 +1,87 @@
-"""What the inference service shows Prometheus. Every label value comes from the configuration."""
+"""Counts calls, tokens and cost, for tasks and Prometheus. Labels come from the configuration."""
 
+from collections.abc import Callable
+
+import structlog
 from prometheus_client import Counter, Gauge, Histogram
 
-TOKENS = Counter(
+from baton.config.models import Prices
+from baton.inference.backend import Completion
+from baton.inference.endpoint import Endpoint
+from baton.v1.chat_pb2 import Usage
+
+log = structlog.get_logger()
+
+_TOKENS = Counter(
     "baton_model_tokens", "Tokens that model servers reported.", ["model", "direction"]
 )
-COST = Counter("baton_model_cost", "The price of those tokens.", ["model"])
-CALLS = Counter(
+_COST = Counter("baton_model_cost", "The price of those tokens.", ["model"])
+_CALLS = Counter(
     "baton_model_calls",
     "Calls by how they ended: answered, flawed, cached or failed.",
     ["model", "outcome"],
 )
-SETBACKS = Counter(
+_SETBACKS = Counter(
     "baton_model_setbacks",
     "Requests that were throttled or met an outage, and were sent again.",
     ["model", "endpoint"],
 )
-CALL_SECONDS = Histogram(
+_CALL_SECONDS = Histogram(
     "baton_model_call_seconds",
     "How long a server took to answer, without the wait for admission.",
     ["model"],
     buckets=(0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600),
 )
-WAITING = Gauge("baton_model_calls_waiting", "Calls waiting for admission.", ["model"])
-RUNNING = Gauge("baton_model_calls_running", "Calls in flight.", ["model", "endpoint"])
-LIMIT = Gauge(
+_WAITING = Gauge("baton_model_calls_waiting", "Calls waiting for admission.", ["model"])
+_RUNNING = Gauge("baton_model_calls_running", "Calls in flight.", ["model", "endpoint"])
+_LIMIT = Gauge(
     "baton_model_concurrency_limit",
     "How many calls this replica lets an endpoint have.",
     ["model", "endpoint"],
 )
-HEALTHY = Gauge(
+_HEALTHY = Gauge(
     "baton_model_endpoint_healthy", "1 unless the endpoint is being avoided.", ["model", "endpoint"]
 )
 
 
-def start_at_zero(model: str) -> None:
-    """`increase` misses whatever a series has counted by the time that it first appears."""
-    COST.labels(model)
-    for direction in ("input", "output"):
-        TOKENS.labels(model, direction)
-    for outcome in ("answered", "flawed", "cached", "failed"):
-        CALLS.labels(model, outcome)
+class Meter:
+    """One model's series. All exist at once: `increase` misses what one holds when it appears."""
+
+    def __init__(self, model: str, prices: Prices, waiting: Callable[[], int]) -> None:
+        self.answered = _CALLS.labels(model, "answered")
+        self.flawed = _CALLS.labels(model, "flawed")
+        self.cached = _CALLS.labels(model, "cached")
+        self.failed = _CALLS.labels(model, "failed")
+        self.call_seconds = _CALL_SECONDS.labels(model)
+        self._model = model
+        self._prices = prices
+        self._input_tokens = _TOKENS.labels(model, "input")
+        self._output_tokens = _TOKENS.labels(model, "output")
+        self._cost = _COST.labels(model)
+        self._warned_of_missing_usage = False
+        _WAITING.labels(model).set_function(waiting)
+
+    def watch(self, endpoint: Endpoint) -> None:
+        labels = (self._model, endpoint.address)
+        _SETBACKS.labels(*labels)
+        _RUNNING.labels(*labels).set_function(lambda: endpoint.running)
+        _LIMIT.labels(*labels).set_function(lambda: endpoint.limit.value)
+        _HEALTHY.labels(*labels).set_function(lambda: endpoint.healthy)
+
+    def count_setback(self, endpoint: Endpoint) -> None:
+        _SETBACKS.labels(self._model, endpoint.address).inc()
+
+    def charge(self, completion: Completion, usage: Usage) -> None:
+        """Add what the server billed to one call's usage, however often that call was sent."""
+        if completion.output_tokens is None and not self._warned_of_missing_usage:
+            self._warned_of_missing_usage = True
+            log.warning("the server reports no token counts, so they count as 0", model=self._model)
+        read, written = completion.input_tokens or 0, completion.output_tokens or 0
+        usage.model_calls = 1
+        usage.input_tokens += read
+        usage.output_tokens += written
+        self._input_tokens.inc(read)
+        self._output_tokens.inc(written)
+        if cost := (read * self._prices.input + written * self._prices.output) / 1e6:
+            usage.cost += cost
+            self._cost.inc(cost)

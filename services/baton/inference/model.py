@@ -4,20 +4,25 @@ import asyncio
 import math
 from collections.abc import Callable, Sequence
 
-import structlog
-
 from baton.config.models import ModelSettings
 from baton.core import limits
 from baton.core.errors import BatonError, Code
-from baton.inference import metrics
 from baton.inference.admission import Admission, Caller
 from baton.inference.answers import read_answer
-from baton.inference.backend import Completion, Misconfigured, Overloaded, Prompt, Setback
+from baton.inference.backend import (
+    Completion,
+    Ending,
+    Misconfigured,
+    Outage,
+    Overloaded,
+    Prompt,
+    Setback,
+)
 from baton.inference.endpoint import Endpoint, backoff_s
+from baton.inference.metrics import Meter
 from baton.mesh.v1.inference_pb2 import GenerateResponse
 from baton.v1.chat_pb2 import Usage
-
-log = structlog.get_logger()
+from baton.v1.task_pb2 import Error
 
 _CHARS_PER_TOKEN = 4
 # Roughly how many tokens a server reads in the time that it takes to write one.
@@ -41,27 +46,34 @@ class Model:
         self._replicas = replicas
         self._admission = Admission(endpoints, settings, replicas)
         self._usual_output_tokens = _FIRST_GUESS_OUTPUT_TOKENS
-        self._warned_of_missing_usage = False
-        metrics.WAITING.labels(name).set_function(lambda: self._admission.waiting)
-        metrics.start_at_zero(name)
+        self.meter = Meter(name, settings.price_per_million_tokens, lambda: self._admission.waiting)
         for endpoint in endpoints:
-            self._export(endpoint)
+            self.meter.watch(endpoint)
 
     async def generate(self, prompt: Prompt, caller: Caller) -> GenerateResponse:
-        """The model's answer, however long throttling and outages delay it, within the limits."""
+        """The model's answer, however long throttling and outages delay it, within the limits.
+
+        A failure is raised, unless tokens were billed: then it is in the response, beside them.
+        """
+        response = GenerateResponse()
         try:
-            completion = await self._persist(prompt, caller)
+            completion = await self._persist(prompt, caller, response.usage)
         except BatonError as error:
-            metrics.CALLS.labels(self.name, "failed").inc()
-            raise BatonError(error.code, f"model {self.name!r}: {error.message}") from None
-        message, flaw = read_answer(prompt, completion)
-        metrics.CALLS.labels(self.name, "flawed" if flaw else "answered").inc()
-        return GenerateResponse(message=message, usage=self._charge(completion), flaw=flaw)
+            self.meter.failed.inc()
+            reason = f"model {self.name!r}: {error.message}"
+            if not response.usage.model_calls:
+                raise BatonError(error.code, reason) from None
+            response.error.CopyFrom(Error(code=error.code, message=reason))
+            return response
+        message, response.flaw = read_answer(prompt, completion)
+        response.message.CopyFrom(message)
+        (self.meter.flawed if response.flaw else self.meter.answered).inc()
+        return response
 
     async def close(self) -> None:
         await asyncio.gather(*(endpoint.backend.close() for endpoint in self.endpoints))
 
-    async def _persist(self, prompt: Prompt, caller: Caller) -> Completion:
+    async def _persist(self, prompt: Prompt, caller: Caller, usage: Usage) -> Completion:
         clock = asyncio.get_running_loop().time
         first_setback_at = last_setback_at = math.inf
         strikes = 0
@@ -73,7 +85,7 @@ class Model:
                     raise error
                 continue
             try:
-                return await self._attempt(endpoint, prompt, expected_tokens)
+                return await self._attempt(endpoint, prompt, expected_tokens, usage)
             except Misconfigured:
                 continue  # Another endpoint may be right. If none is, admission says so.
             except Setback as setback:
@@ -88,7 +100,7 @@ class Model:
             await asyncio.sleep(backoff_s(failing_for_s))
 
     async def _attempt(
-        self, endpoint: Endpoint, prompt: Prompt, expected_tokens: float
+        self, endpoint: Endpoint, prompt: Prompt, expected_tokens: float, usage: Usage
     ) -> Completion:
         """Ask once, tell the endpoint how that went, and give its place back."""
         clock = asyncio.get_running_loop().time
@@ -96,8 +108,12 @@ class Model:
         try:
             async with asyncio.timeout(limits.MAX_MODEL_CALL_S):
                 completion = await endpoint.backend.generate(prompt)
+            self.meter.charge(completion, usage)
+            read, written = _count_tokens(prompt, completion)
+            used_tokens = read + written
+            _check_ending(completion)
         except Setback as setback:
-            metrics.SETBACKS.labels(self.name, endpoint.address).inc()
+            self.meter.count_setback(endpoint)
             endpoint.note_setback(setback, clock())
             raise
         except Misconfigured as problem:
@@ -114,59 +130,48 @@ class Model:
             raise
         else:
             endpoint.note_answer(clock())
-            used_tokens = self._learn(endpoint, prompt, completion, clock() - started_at)
+            if completion.ending is not Ending.GARBLED:  # Of that, nobody knows the size.
+                self._learn(endpoint, read, written, clock() - started_at)
             return completion
         finally:
             self._admission.release(endpoint, used_tokens - expected_tokens)
 
-    def _learn(
-        self, endpoint: Endpoint, prompt: Prompt, completion: Completion, seconds: float
-    ) -> float:
-        """Feed an answer's size and speed to admission. Returns its tokens, guessed if need be."""
-        read = completion.input_tokens or _guess_input_tokens(prompt)
-        written = completion.output_tokens or len(completion.text) / _CHARS_PER_TOKEN
+    def _learn(self, endpoint: Endpoint, read: float, written: float, seconds: float) -> None:
+        """Feed an answer's size in tokens, and its speed, to admission."""
         self._usual_output_tokens += (written - self._usual_output_tokens) / 10
         work = max(written + read / _READ_PER_WRITTEN, 1)
         now = asyncio.get_running_loop().time()
         endpoint.limit.completed(now, seconds, work, endpoint.running, self._replicas())
-        metrics.CALL_SECONDS.labels(self.name).observe(seconds)
-        return read + written
-
-    def _charge(self, completion: Completion) -> Usage:
-        if completion.output_tokens is None and not self._warned_of_missing_usage:
-            self._warned_of_missing_usage = True
-            log.warning("the server reports no token counts, so they count as 0", model=self.name)
-        read, written = completion.input_tokens or 0, completion.output_tokens or 0
-        prices = self.settings.price_per_million_tokens
-        cost = (read * prices.input + written * prices.output) / 1e6
-        metrics.TOKENS.labels(self.name, "input").inc(read)
-        metrics.TOKENS.labels(self.name, "output").inc(written)
-        metrics.COST.labels(self.name).inc(cost)
-        return Usage(model_calls=1, input_tokens=read, output_tokens=written, cost=cost)
+        self.meter.call_seconds.observe(seconds)
 
     def _explain_hopeless(self) -> BatonError | None:
         """None if a call that was still in flight has succeeded in the meantime."""
         endpoint = self.endpoints[0]
         match endpoint.hopeless:
             case Misconfigured() as problem:
-                where = f"{endpoint.address}: " if self.settings.urls else ""
-                advice = f"Check models.{self.name}.{problem.setting}"
-                return BatonError(Code.INVALID_CONFIG, f"{where}{problem}. {advice}")
+                address = endpoint.address if self.settings.urls else ""
+                return problem.as_error(f"models.{self.name}", address)
             case Setback() as setback:
                 return _outage_too_long(setback)
         return None
-
-    def _export(self, endpoint: Endpoint) -> None:
-        labels = (self.name, endpoint.address)
-        metrics.SETBACKS.labels(*labels)
-        metrics.RUNNING.labels(*labels).set_function(lambda: endpoint.running)
-        metrics.LIMIT.labels(*labels).set_function(lambda: endpoint.limit.value)
-        metrics.HEALTHY.labels(*labels).set_function(lambda: endpoint.healthy)
 
 
 def _guess_input_tokens(prompt: Prompt) -> float:
     characters = sum(len(message.content) for message in prompt.messages)
     return (characters + sum(tool.ByteSize() for tool in prompt.tools)) / _CHARS_PER_TOKEN
+
+
+def _count_tokens(prompt: Prompt, completion: Completion) -> tuple[float, float]:
+    """Those read and those written, guessed if the server did not say."""
+    read = completion.input_tokens or _guess_input_tokens(prompt)
+    return read, completion.output_tokens or len(completion.text) / _CHARS_PER_TOKEN
+
+
+def _check_ending(completion: Completion) -> None:
+    if completion.ending is Ending.ABORTED:
+        raise Outage("the server abandoned the answer")
+    if completion.ending is Ending.REFUSED:
+        raise BatonError(Code.MODEL_REFUSED, f"the model refused: {completion.text}")
 
 
 def _check_patience(setback: Setback, failing_for_s: float, strikes: int) -> None:

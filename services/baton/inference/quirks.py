@@ -1,11 +1,13 @@
 """The ways in which models and their servers differ, as data.
 
 To support one more, add a row here and an example to the tests. `answers` applies the first half
-to what models write, and the `openai` back end applies the second half to what servers refuse.
+to what models write, and the back ends apply the second half to what servers refuse.
 """
 
 import re
 from enum import Enum, auto
+
+from baton.inference.backend import Ending
 
 # What models write
 
@@ -37,9 +39,15 @@ CODE_FENCE = re.compile(r"^```(?:python3?|py)[ \t]*\n(.*?)\n?```[ \t]*$", re.DOT
 
 JSON_FENCE = re.compile(r"```(?:json)?[ \t]*\n(.*?)\n[ \t]*```", re.DOTALL | re.IGNORECASE)
 
-CUT_OFF_REASONS = ("length", "max_tokens", "model_length")
-FILTERED_REASONS = ("content_filter",)
-ABORTED_REASONS = ("abort", "error")
+ENDINGS = {
+    "length": Ending.CUT_OFF,
+    "max_tokens": Ending.CUT_OFF,
+    "model_length": Ending.CUT_OFF,
+    "content_filter": Ending.REFUSED,
+    "abort": Ending.ABORTED,
+    "error": Ending.ABORTED,
+}
+"""By `finish_reason`. Any other means that the model finished."""
 
 # What servers refuse
 
@@ -47,9 +55,11 @@ ABORTED_REASONS = ("abort", "error")
 class Refusal(Enum):
     """What an error response means."""
 
+    GARBLED = auto()
     TOO_LONG = auto()
     NO_IMAGES = auto()
     BAD_KEY = auto()
+    NO_CREDIT = auto()
     FORBIDDEN = auto()
     UNKNOWN_MODEL = auto()
     WRONG_PATH = auto()
@@ -64,58 +74,108 @@ class Refusal(Enum):
 
 
 _INVALID = (400, 422)
-# llama-server and Ollama answer 500 to some requests that can never succeed.
-_INVALID_OR_FAILED = (*_INVALID, 500, 501)
+# llama-server, Ollama and vLLM answer 500 to some requests that can never succeed.
+_FAILED = (500, 501)
+# OpenRouter answers 404 when no provider of a model has what the request needs.
+_UNSUPPORTED = (*_INVALID, *_FAILED, 404)
 
-_REFUSALS = (
-    # Statuses, a pattern for the body, and the meaning. The first row that matches decides.
-    ((401, 402), "", Refusal.BAD_KEY),
-    ((400,), r"api[ _]key.{0,20}(not valid|invalid)|(invalid|incorrect) api key", Refusal.BAD_KEY),
-    ((429,), r"insufficient_quota", Refusal.BAD_KEY),
-    ((403,), "", Refusal.FORBIDDEN),
-    ((413,), "", Refusal.TOO_LONG),
-    ((429,), r"request too large", Refusal.TOO_LONG),
+_HTTP_REFUSALS: tuple[tuple[Refusal, tuple[int, ...], *tuple[str, ...]], ...] = (
+    # The meaning, its statuses, and patterns for the body, if any. The first row to match decides.
     (
-        _INVALID,
-        r"context[ _](length|size|window)|maximum (model|allowed) length|max_model_len"
-        r"|(prompt|input) is too long|too many (input )?tokens|input token count",
+        Refusal.GARBLED,  # First, because these quote the model, which may have said anything.
+        (*_INVALID, *_FAILED),
+        "failed to parse input at pos",
+        "error parsing tool call",
+        "tool_use_failed|json_validate_failed",
+    ),
+    (Refusal.BAD_KEY, (401,)),
+    (Refusal.BAD_KEY, (400,), "(invalid|incorrect|pass a valid) api key|api[ _]key.{0,20}invalid"),
+    (Refusal.NO_CREDIT, (402,)),
+    # Not "exceeded your current quota", which Gemini says of a limit per minute.
+    (Refusal.NO_CREDIT, (400, 429), "insufficient_quota", "credit.balance", "API usage limits"),
+    (Refusal.FORBIDDEN, (403,)),
+    # The calls in llama-server's slots have together filled the context that they share.
+    (Refusal.OVERLOADED, (*_INVALID, *_FAILED), "context size has been exceeded"),
+    (Refusal.TOO_LONG, (413,)),
+    (Refusal.TOO_LONG, (429,), "request too large"),
+    (Refusal.TOO_LONG, _FAILED, "exceeds? the (available )?context", "maximum context length"),
+    (
         Refusal.TOO_LONG,
+        _INVALID,
+        "context[ _](length|size|window|limit)",
+        "maximum (model|allowed|prompt) length",
+        "(prompt|input) is too long",
+        "too many (input )?tokens|input token count",
+        "reduce the length of the messages",
+        "max_tokens must be at least 1, got -",  # Older vLLM: what the prompt leaves for an answer.
     ),
-    ((500,), r"exceeds? the (available )?context|maximum context length", Refusal.TOO_LONG),
     (
-        _INVALID_OR_FAILED,
-        r"(image|vision).{0,40}(not|only) supported|not support.{0,20}(image|vision|multimodal)"
-        r"|not a multimodal|missing data required for image",
         Refusal.NO_IMAGES,
+        _UNSUPPORTED,
+        "(image|vision|multimodal).{0,40}(not|only) supported",
+        "(not|that) support.{0,20}(image|vision|multimodal)",
+        "not a multimodal|only supports text input|at most 0 image",
     ),
-    (_INVALID, r"use .?max_completion_tokens", Refusal.NO_MAX_TOKENS),
+    (Refusal.NO_MAX_TOKENS, _INVALID, "use .?max_completion_tokens"),
     (
-        _INVALID_OR_FAILED,
-        r"not support tools|tool-call-parser|tools param requires|tool use.{0,20}not supported",
         Refusal.NO_TOOLS,
+        _UNSUPPORTED,
+        "(not|that) support tool(s| use)|tool use.{0,20}not supported",
+        "tool-call-parser",
+        "param requires --jinja",
     ),
-    (_INVALID, r"tool_choice", Refusal.NO_REQUIRED_TOOL),
+    (Refusal.NO_REQUIRED_TOOL, (*_INVALID, 404), "tool_choice"),
     (
-        _INVALID_OR_FAILED,
-        r"response_format|json[ _]schema|guided|grammar|structured[ _]output",
         Refusal.NO_SCHEMA,
+        (*_INVALID, *_FAILED),
+        "response_format|json[ _]schema|guided|grammar|structured[ _]output",
     ),
     (
-        (*_INVALID, 404),
-        r"model_not_found|(unknown|invalid|no such) model"
-        r"|\bmodel\b.{0,200}(not found|not exist|not a valid)",
         Refusal.UNKNOWN_MODEL,
+        (*_INVALID, 404),
+        "model_not_found|DeploymentNotFound",
+        "(unknown|invalid|no such|not a valid) model",
+        r"\bmodel\b.{0,200}(not found|not exist)",
     ),
-    ((*range(300, 400), 404, 405), "", Refusal.WRONG_PATH),
-    ((503,), r"loading", Refusal.OUTAGE),
-    ((429, 503, 529), "", Refusal.OVERLOADED),
-    ((408, *range(500, 600)), "", Refusal.OUTAGE),
+    (Refusal.WRONG_PATH, (*range(300, 400), 404, 405)),
+    (Refusal.OUTAGE, (503,), r"\bloading"),
+    (Refusal.OVERLOADED, (429, 503, 529)),
+    (Refusal.OUTAGE, (408, *range(500, 600))),
+)
+
+# An error on a gRPC stream has no status code, so its words are all there is to go by.
+_TRITON_REFUSALS: tuple[tuple[Refusal, *tuple[str, ...]], ...] = (
+    (
+        Refusal.TOO_LONG,
+        "maximum (model|context|input) length",
+        "exceeds the available context size",
+    ),
+    (Refusal.OVERLOADED, "exceeds maximum queue size", "request timeout expired"),
+    (
+        Refusal.OUTAGE,
+        "request for unknown model|not ready|not at ready state",
+        "server is exiting|stopping or|request was cancelled",
+        "not healthy|unhealthy|engine ?dead|enginecore encountered|background loop",
+        "out of memory",
+    ),
 )
 
 
-def classify_refusal(status: int, body: str) -> Refusal:
-    """What a server means by an error response."""
-    for statuses, pattern, refusal in _REFUSALS:
-        if status in statuses and re.search(pattern, body, re.IGNORECASE):
+def classify_http_refusal(status: int, body: str) -> Refusal:
+    """What a server of chat completions means by an error response."""
+    for refusal, statuses, *patterns in _HTTP_REFUSALS:
+        if status in statuses and _says(body, patterns):
             return refusal
     return Refusal.BAD_REQUEST
+
+
+def classify_triton_refusal(message: str) -> Refusal:
+    """What Triton, or a model in it, means by an error."""
+    for refusal, *patterns in _TRITON_REFUSALS:
+        if _says(message, patterns):
+            return refusal
+    return Refusal.BAD_REQUEST
+
+
+def _says(text: str, patterns: list[str]) -> bool:
+    return re.search("|".join(patterns), text, re.IGNORECASE) is not None

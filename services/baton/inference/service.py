@@ -31,7 +31,9 @@ async def serve(mesh: Mesh) -> AsyncIterator[None]:
     reranker = Reranker(settings.memory.reranker)
 
     async def generate(request: GenerateRequest, origin: Origin) -> GenerateResponse:
-        caller = Caller(origin.tenant, origin.task_key, origin.batch, origin.submitted_at)
+        caller = Caller(
+            origin.tenant, origin.task_key, origin.batch, origin.submitted_at, origin.row
+        )
         return await catalog.generate(request, caller)
 
     async def embed(request: EmbedRequest, origin: Origin) -> EmbedResponse:

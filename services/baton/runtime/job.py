@@ -162,6 +162,7 @@ class Job:
             hop=self.hop.id,
             task_id=header.task_id,
             batch=bool(header.batch_id),
+            row=header.batch_id and f"{header.batch_id}/{header.row}",
             submitted_at=header.submitted_at,
         )
         return await self.mesh.call(method, request, origin, key=self.hop.id, patient=patient)
@@ -194,6 +195,8 @@ class Job:
             tools_json="" if recorded else _tools_json(request),
         )
         self.note(Event(model_called=called, duration_s=time.monotonic() - began))
+        if response.HasField("error"):
+            raise BatonError(Code.parse(response.error.code), response.error.message)
         return response
 
     async def generate_usable(

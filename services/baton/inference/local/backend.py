@@ -13,8 +13,9 @@ from baton.config.models import ModelSettings
 from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import dumps, loads
 from baton.inference.backend import Completion, Misconfigured, Outage, Prompt
-from baton.inference.local.tool_use import constrain_tool_use, read_tool_use
+from baton.inference.credentials import authorization
 from baton.inference.openai.backend import OpenAIBackend
+from baton.inference.tool_use import constrain_tool_use, read_tool_use
 from baton.runtime.cores import usable_cores
 
 SLOTS = 2
@@ -120,7 +121,7 @@ async def _await_address(
 
 
 async def _template_knows_tools(address: str, api_key: str) -> bool:
-    headers = {"Authorization": f"Bearer {api_key}"}
+    headers = authorization(api_key)
     try:
         async with aiohttp.request("GET", f"{address}/props", headers=headers) as response:
             properties = await response.json()

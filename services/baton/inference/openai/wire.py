@@ -5,10 +5,9 @@ import json
 import re
 from collections.abc import Collection
 
-from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json, as_text, dumps, loads
 from baton.inference import quirks
-from baton.inference.backend import Completion, Outage, Prompt
+from baton.inference.backend import Completion, Ending, Prompt
 from baton.inference.prompted import describe_schema, describe_tools, parameters_of
 from baton.inference.quirks import Refusal
 from baton.mesh.v1.inference_pb2 import ToolOffer
@@ -43,19 +42,18 @@ def write_request(model: str, prompt: Prompt, refused: Collection[Refusal]) -> d
 def read_response(prompt: Prompt, body: Json) -> Completion:
     """Raises LookupError, TypeError or AttributeError if the body is no chat completion."""
     choice = body["choices"][0]
-    message, finish_reason = choice["message"], choice.get("finish_reason")
-    if finish_reason in quirks.ABORTED_REASONS:
-        raise Outage("the server abandoned the answer")
-    if message.get("refusal") or finish_reason in quirks.FILTERED_REASONS:
-        reason = _text(message.get("refusal")) or "its content filter stopped the answer"
-        raise BatonError(Code.MODEL_REFUSED, f"the model refused: {reason}")
+    message, usage = choice.get("message") or {}, body.get("usage") or {}
+    text = _text(message.get("content"))
+    ending = quirks.ENDINGS.get(choice.get("finish_reason"), Ending.FINISHED)
+    if message.get("refusal") or ending is Ending.REFUSED:
+        text = _text(message.get("refusal")) or "its content filter stopped the answer"
+        ending = Ending.REFUSED
     names = {_wire_name(tool.name): tool.name for tool in prompt.tools}
-    usage = body.get("usage") or {}
     return Completion(
-        text=_text(message.get("content")),
+        text=text,
         reasoning=_text(next(filter(None, map(message.get, quirks.REASONING_FIELDS)), "")).strip(),
         tool_calls=[_read_call(call, names) for call in message.get("tool_calls") or ()],
-        cut_off=finish_reason in quirks.CUT_OFF_REASONS,
+        ending=ending,
         input_tokens=_count(usage.get("prompt_tokens")),
         output_tokens=_count(usage.get("completion_tokens")),
     )
@@ -67,10 +65,21 @@ def read_error(body: str) -> str:
         error = json.loads(body)
     except ValueError:
         return body
+    if isinstance(error, list) and error:
+        error = error[0]
     for key in ("error", "detail", "message"):
         if isinstance(error, dict) and error.get(key):
             error = error[key]
     return _text(as_text(error))
+
+
+def read_status(body: str) -> int | None:
+    """The HTTP status that an error gives as its code, if the body is such an error."""
+    try:
+        code = json.loads(body)["error"]["code"]
+    except (ValueError, LookupError, TypeError):
+        return None
+    return code if isinstance(code, int) and 400 <= code < 600 else None
 
 
 def _wire_name(name: str) -> str:

@@ -10,9 +10,9 @@ from baton.core import limits
 from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
 from baton.inference import quirks
-from baton.inference.backend import Completion, Misconfigured, Outage, Prompt
-from baton.inference.local.tool_use import constrain_tool_use, read_tool_use
+from baton.inference.backend import Completion, Ending, Misconfigured, Prompt
 from baton.inference.prompted import describe_schema, describe_tools
+from baton.inference.tool_use import constrain_tool_use, read_tool_use
 from baton.inference.triton.contracts import CONTRACTS, Dialect, Generation, Guide
 from baton.inference.triton.model import Tensors, TritonModel
 from baton.inference.triton.tokenizer import Tokenizer, load_tokenizer
@@ -137,15 +137,13 @@ async def _read(outputs: Tensors, generation: Generation, tokenizer: Tokenizer) 
     read = await count("num_input_tokens", generation.text, True)
     written = await count("num_output_tokens", text, False)
     if "finish_reason" in outputs:
-        reason = outputs["finish_reason"].item(0).decode()
-        if reason in quirks.ABORTED_REASONS:
-            raise Outage("the server aborted the request")
-        cut_off = reason in quirks.CUT_OFF_REASONS
+        ending = quirks.ENDINGS.get(outputs["finish_reason"].item(0).decode(), Ending.FINISHED)
     else:
         slack = 1 if "num_output_tokens" in outputs else _RECOUNT_SLACK
         cut_off = written >= generation.params["max_tokens"] * slack
+        ending = Ending.CUT_OFF if cut_off else Ending.FINISHED
         text = _without_stop_word(text, generation.params.get("stop", []))
-    return Completion(text, cut_off=cut_off, input_tokens=read, output_tokens=written)
+    return Completion(text, ending=ending, input_tokens=read, output_tokens=written)
 
 
 def _without_stop_word(text: str, stop: str | list[str]) -> str:

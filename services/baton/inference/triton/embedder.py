@@ -26,8 +26,7 @@ class TritonEmbedder:
             for start in range(0, len(texts), TRITON_TEXTS_PER_REQUEST):
                 vectors += await self._embed_batch(texts[start : start + TRITON_TEXTS_PER_REQUEST])
         except Misconfigured as problem:
-            advice = f"Check embedding.{problem.setting}"
-            raise BatonError(Code.INVALID_CONFIG, f"{self._url}: {problem}. {advice}") from None
+            raise problem.as_error("embedding", self._url) from None
         except Setback as setback:
             reason = f"the embedding model at {self._url} is unavailable: {setback}"
             raise BatonError(Code.UNAVAILABLE, reason) from None

@@ -1,6 +1,5 @@
 """One model on one Triton server: plain values in, tensors out, failures in Baton's terms."""
 
-import os
 import re
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
@@ -16,6 +15,8 @@ from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
 from baton.core.limits import MODEL_CONNECT_TIMEOUT_S
 from baton.inference.backend import Misconfigured, Outage, Overloaded, Unreachable
+from baton.inference.credentials import authorization, read_key
+from baton.inference.quirks import Refusal, classify_triton_refusal
 
 Tensors = Mapping[str, NDArray[Any]]
 
@@ -30,18 +31,6 @@ _CHANNEL_OPTIONS = [
     ("grpc.keepalive_time_ms", 330_000),
     ("grpc.http2.max_pings_without_data", 0),
 ]
-
-# An error on a stream has no status code, so its words are all there is to go by.
-_QUEUE_FULL = re.compile(r"exceeds maximum queue size|request timeout expired", re.I)
-_MODEL_DOWN = re.compile(
-    r"request for unknown model|not ready|not at ready state|server is exiting|stopping or"
-    r"|not healthy|unhealthy|engine ?dead|enginecore encountered|background loop"
-    r"|out of memory|request was cancelled",
-    re.I,
-)
-_TOO_LONG = re.compile(
-    r"maximum (model|context|input) length|exceeds the available context size", re.I
-)
 
 
 class TritonModel:
@@ -100,13 +89,7 @@ class TritonModel:
         return self._client
 
     def _headers(self) -> dict[str, str]:
-        if self._api_key_env is None:
-            return {}
-        key = os.environ.get(self._api_key_env, "").strip()
-        if not key or not (key.isascii() and key.isprintable()):
-            reason = "the environment variable that it names is not set, or holds no key"
-            raise Misconfigured("api_key_env", reason)
-        return {"authorization": f"Bearer {key}"}
+        return authorization(read_key(self._api_key_env))
 
     async def _look_up(self) -> Json:
         try:
@@ -117,7 +100,7 @@ class TritonModel:
             status, message = error.status(), error.message()
             if "Request for unknown model" in message:
                 raise await self._absence(message) from error
-            if _MODEL_DOWN.search(message):
+            if classify_triton_refusal(message) is Refusal.OUTAGE:
                 raise Outage(message) from error
             if status in ("StatusCode.UNAVAILABLE", "StatusCode.DEADLINE_EXCEEDED"):
                 raise Unreachable(f"no Triton answered by gRPC: {message}") from error
@@ -169,12 +152,14 @@ def _outputs(responses: list[tuple[Json, InferenceServerException | None]]) -> T
 def _model_fault(message: str) -> Exception:
     if message.startswith("Traceback"):  # As TensorRT-LLM's BLS model sends.
         message = re.split(r"\n(?=\S)", message.strip(), maxsplit=1)[-1]
-    if _TOO_LONG.search(message):
-        return BatonError(Code.CONTEXT_OVERFLOW, f"the prompt is too long for the model: {message}")
-    if _QUEUE_FULL.search(message):
-        return Overloaded(message)
-    if _MODEL_DOWN.search(message):
-        return Outage(message)
+    match classify_triton_refusal(message):
+        case Refusal.TOO_LONG:
+            reason = f"the prompt is too long for the model: {message}"
+            return BatonError(Code.CONTEXT_OVERFLOW, reason)
+        case Refusal.OVERLOADED:
+            return Overloaded(message)
+        case Refusal.OUTAGE:
+            return Outage(message)
     if "no attribute 'lora_name'" in message:  # How the vLLM backend fails on any bad parameter.
         message = "vLLM does not accept one of `params`. Triton's log says which"
     return BatonError(Code.MODEL_REFUSED, f"Triton refused the request: {message}")

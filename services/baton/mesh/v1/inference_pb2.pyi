@@ -4,6 +4,7 @@ isort:skip_file
 """
 
 from baton.v1 import chat_pb2 as _chat_pb2
+from baton.v1 import task_pb2 as _task_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -108,6 +109,7 @@ class GenerateResponse(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
     FLAW_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
     flaw: _builtins.str
     """Why the answer cannot be used (it is empty, or was cut off), in words that the model could
     act on. Empty for a usable answer.
@@ -120,16 +122,21 @@ class GenerateResponse(_message.Message):
     def usage(self) -> _chat_pb2.Usage:
         """What the answer cost."""
 
+    @_builtins.property
+    def error(self) -> _task_pb2.Error:
+        """In place of a message, if the call failed after the server had billed tokens for it."""
+
     def __init__(
         self,
         *,
         message: _chat_pb2.Message | None = ...,
         usage: _chat_pb2.Usage | None = ...,
         flaw: _builtins.str = ...,
+        error: _task_pb2.Error | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "message", b"message", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["flaw", b"flaw", "message", b"message", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "flaw", b"flaw", "message", b"message", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

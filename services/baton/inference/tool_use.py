@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from baton.core.jsonvalue import Json
 from baton.inference.answers import fenced_call
-from baton.inference.backend import Completion, Prompt
+from baton.inference.backend import Completion, Ending, Prompt
 from baton.inference.prompted import describe_schema, describe_tools, parameters_of, reports_failure
 from baton.inference.quirks import CODE_TOOL
 from baton.mesh.v1.inference_pb2 import ToolOffer
@@ -38,7 +38,8 @@ def read_tool_use(prompt: Prompt, completion: Completion) -> Completion:
     failed = any(map(reports_failure, prompt.messages[-1:]))
     if call is None or (call.arguments_json in already_run and not failed):
         return completion
-    return replace(completion, text="", tool_calls=[call], cut_off=False)
+    ending = Ending.FINISHED if completion.ending is Ending.CUT_OFF else completion.ending
+    return replace(completion, text="", tool_calls=[call], ending=ending)
 
 
 def _call_or(tools: Sequence[ToolOffer], answers: list[Json]) -> Json:

@@ -1,0 +1,114 @@
+"""HTTP to one model server: bytes out and back, and what it means if there is no response."""
+
+import errno
+import math
+import resource
+import socket
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+
+import aiohttp
+from yarl import URL
+
+from baton.core import limits
+from baton.core.errors import BatonError, Code
+from baton.inference.backend import Outage, Overloaded, Unreachable
+from baton.inference.credentials import authorization
+
+_KEEPALIVE_IDLE_S = 30
+# The second is the most that every release of macOS allows.
+_OPEN_FILES_TO_ASK_FOR = (65_536, 10_240)
+
+
+@dataclass(frozen=True, slots=True)
+class Response:
+    status: int
+    body: str
+    retry_after_s: float | None
+
+
+class Connections:
+    """As many as there are calls in flight, which admission limits. They open on first use."""
+
+    def __init__(self, url: URL, api_key: str | None) -> None:
+        self._url = url
+        self._api_key = api_key
+        self._session: aiohttp.ClientSession | None = None
+
+    async def post(self, data: bytes) -> Response:
+        session = self._session = self._session or _open_session(self._api_key)
+        try:
+            async with session.post(self._url, data=data, allow_redirects=False) as response:
+                body = await _read_bounded(response.content)
+        except aiohttp.ClientConnectorError as error:
+            if error.errno == errno.EMFILE:
+                raise Overloaded("this process may open no more connections (ulimit -n)") from None
+            raise Unreachable(f"cannot connect: {error.os_error}") from None
+        except aiohttp.ConnectionTimeoutError:
+            raise Unreachable("cannot connect: timed out") from None
+        except aiohttp.ClientResponseError:
+            raise Unreachable("what listens there does not speak HTTP") from None
+        except aiohttp.ClientError as error:
+            raise Outage(f"the connection was lost ({type(error).__name__})") from None
+        retry_after = response.headers.get("Retry-After")
+        return Response(response.status, body, _seconds_until(retry_after) if retry_after else None)
+
+    async def close(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            await session.close()
+
+
+def _open_session(api_key: str | None) -> aiohttp.ClientSession:
+    headers = {"Content-Type": "application/json", **authorization(api_key)}
+    _allow_more_open_files()
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, socket_factory=_socket_with_keepalive),
+        timeout=aiohttp.ClientTimeout(total=None, connect=limits.MODEL_CONNECT_TIMEOUT_S),
+        headers=headers,
+        cookie_jar=aiohttp.DummyCookieJar(),
+    )
+
+
+def _allow_more_open_files() -> None:
+    """A shell's usual 256 or 1,024 are fewer than one large server has slots."""
+    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in _OPEN_FILES_TO_ASK_FOR:
+        files = wanted if most == resource.RLIM_INFINITY else min(wanted, most)
+        if 0 <= allowed < files:
+            with suppress(ValueError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (files, most))
+                return
+
+
+async def _read_bounded(content: aiohttp.StreamReader) -> str:
+    body = bytearray()
+    while chunk := await content.readany():
+        body += chunk
+        if len(body) > limits.MAX_VALUE_BYTES:
+            reason = f"the answer is over {limits.MAX_VALUE_BYTES} bytes (MAX_VALUE_BYTES)"
+            raise BatonError(Code.LIMIT_EXCEEDED, reason)
+    return body.decode(errors="replace")
+
+
+def _seconds_until(retry_after: str) -> float | None:
+    try:
+        seconds = float(retry_after)
+    except ValueError:
+        try:
+            seconds = parsedate_to_datetime(retry_after).timestamp() - time.time()
+        except ValueError:
+            return None
+    return max(seconds, 0.0) if math.isfinite(seconds) else None
+
+
+def _socket_with_keepalive(address: aiohttp.AddrInfoType) -> socket.socket:
+    """A long call is silent, so only keep-alives show a dead host or hold a NAT entry open."""
+    connection = socket.socket(*address[:3])
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option in ("TCP_KEEPIDLE", "TCP_KEEPINTVL"):
+        if hasattr(socket, option):
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), _KEEPALIVE_IDLE_S)
+    return connection
