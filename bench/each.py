@@ -32,6 +32,7 @@ async def measure(options):
                 # As many items either way, so that idling after the last counts alike.
                 for name, value in (await cost_of(stack.client, items, many // items)).items():
                     series[name].append(value)
+                results.progress(f"{items:,} items: {results.figure(series['CPU'][-1])} CPU-ms")
     rows = [[f"{items:,}", *map(results.spread, each.values())] for items, each in costs.items()]
     verdicts = [
         results.verdict(

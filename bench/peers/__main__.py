@@ -2,67 +2,68 @@
 
 Every heat starts one contestant on empty stores, with nothing else running. A round is one heat
 of each, and alternate rounds run in reverse, so that a machine that drifts favours nobody.
+The result is saved after each heat, and keeps the saved rows of whatever this run leaves out.
 """
 
-import asyncio
-import itertools
 import re
-import statistics
 import subprocess
 from pathlib import Path
 
 from bench.peers import standings
 from bench.peers.contestants import BATON, CONTESTANTS, MODES
+from bench.peers.heat import heat
 from bench.rig import results, servers
-from bench.rig.meter import metered, peak_mb
 from tests.support.nats import nats_program
 
-_WARM_UP_SHARE = 0.25
+_NAME = "peers"
 _PACKAGES = ("celery", "dbos", "langgraph", "langgraph-checkpoint-postgres", "temporalio")
 
 
-async def heat(contestant, setup, options):
-    """One round's figures for one setup."""
-    figures, tasks = {}, options.tasks * contestant.scale
-    firsts = itertools.count(step=max(tasks, options.latency_tasks))
-
-    async def throughput(workload, count):
-        share = max(int(count) // len(drivers), 1)
-        orders = (driver.ask("throughput", workload, next(firsts), share) for driver in drivers)
-        async with metered() as reading:
-            starts, ends = zip(*await asyncio.gather(*orders), strict=True)
-        done = share * len(drivers)
-        by_part = {part: ms / done for part, ms in reading.cpu_ms.items()}
-        return {
-            f"{workload}_per_s": done / (max(ends) - min(starts)),
-            f"{workload}_cpu_ms": sum(by_part.values()),
-            f"{workload}_cpu_ms_by_part": by_part,
-        }
-
-    async with contestant.start(options, **setup.settings) as drivers:
-        for workload in contestant.workloads:
-            await throughput(workload, tasks * _WARM_UP_SHARE)
-            figures |= await throughput(workload, tasks)
-        times_ms = await drivers[0].ask("latency", "chain", next(firsts), options.latency_tasks)
-        return figures | {"latency_ms": statistics.median(times_ms), "peak_mb": peak_mb().total()}
-
-
 async def race(options):
-    entries = [
-        (contestant, setup, [])
-        for contestant in CONTESTANTS
-        for setup in contestant.setups
-        if contestant.name.lower() in options.only and set(setup.modes) & set(options.modes)
+    setups = {
+        (each.name, setup.modes): (each, setup) for each in CONTESTANTS for setup in each.setups
+    }
+    chosen = [
+        (name, modes)
+        for name, modes in setups
+        if name.lower() in options.only and set(modes) & set(options.modes)
     ]
+    saved, software = results.load(_NAME, options.out), versions()
+    rows = (
+        {(row["name"], tuple(row["modes"])): row for row in saved.figures["rows"]} if saved else {}
+    )
+    if not options.resume:
+        rows = {key: row for key, row in rows.items() if key not in chosen}
+
+    def so_far():
+        return result_of([rows[key] for key in setups if key in rows], software)
+
     for number in range(options.rounds):
-        for contestant, setup, rounds in reversed(entries) if number % 2 else entries:
-            rounds.append(await heat(contestant, setup, options))
-            rate = results.figure(rounds[-1]["chain_per_s"])
-            results.progress(f"round {number + 1}: {contestant.name}, {setup.modes[0]}: {rate}/s")
-    return [
-        {"name": each.name, "modes": setup.modes, "durability": setup.durability, "rounds": rounds}
-        for each, setup, rounds in entries
-    ]
+        for key in reversed(chosen) if number % 2 else chosen:
+            contestant, setup = setups[key]
+            rounds = rows[key]["rounds"] if key in rows else []
+            if len(rounds) > number:
+                continue
+            results.progress(f"round {number + 1}: {contestant.name}, {' and '.join(setup.modes)}")
+            figures = await heat(contestant, setup, options) | {"run": results.this_run(options)}
+            label = {"name": contestant.name, "modes": setup.modes, "durability": setup.durability}
+            rows[key] = label | {"rounds": [*rounds, figures]}
+            results.save(_NAME, so_far(), options)
+    return so_far()
+
+
+def result_of(rows, software):
+    tables, runs = {"versions": software}, []
+    for mode, title in MODES.items():
+        if any(mode in row["modes"] for row in rows):
+            tables[mode] = f"### {title}\n\n{standings.mode_table(rows, mode)}"
+    for row in rows:
+        if row["name"] == BATON and "defaults" in row["modes"]:
+            tables["profile"] = standings.profile_table(row)
+        for run in standings.values_of(row, "run"):
+            if run not in runs:
+                runs.append(run)
+    return results.Result(tables, list(standings.verdicts(rows)), {"rows": rows}, runs)
 
 
 def versions():
@@ -81,22 +82,12 @@ def versions():
     return ", ".join(f"{name} {version}" for name, version in found.items()) + "."
 
 
-async def measure(options):
-    tables = {"versions": versions()}
-    rows = await race(options)
-    for mode in options.modes:
-        tables[mode] = f"### {MODES[mode]}\n\n{standings.mode_table(rows, mode)}"
-    if rows and rows[0]["name"] == BATON:
-        tables["profile"] = standings.profile_table(rows[0])
-    return results.Result(tables, list(standings.verdicts(rows)), {"rows": rows})
-
-
 def main():
     parser = results.flags(
         __doc__,
         rounds=(3, "heats of each contestant in each mode"),
-        tasks=(160, "in a timed run; Celery runs 2 times as many, Baton and the floor 10"),
-        latency_tasks=(25, "run one at a time in each heat"),
+        seconds=(4.5, "about how long a timed run is; Baton's is twice that, and the floor's half"),
+        latency_tasks=(21, "run one at a time in each heat"),
         processes=(servers.CORES, "worker processes of each peer"),
     )
     names = [contestant.name.lower() for contestant in CONTESTANTS]
@@ -105,11 +96,12 @@ def main():
     parser.add_argument(
         "--baton",
         nargs="+",
-        metavar="SERVICES",
+        metavar="ARGUMENTS",
         default=["gateway recorder", *["executor"] * servers.CORES],
-        help="the services in each of Baton's processes",
+        help="of each `baton serve` command",
     )
-    results.run("peers", measure, parser)
+    parser.add_argument("--resume", action="store_true", help="run only the heats not yet saved")
+    results.run(_NAME, race, parser)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,8 @@ MODES = {
 }
 BATON, FLOOR, CELERY = "Baton", "Floor", "Celery"
 
-_ORDER_S = 600
+_ORDER_S = 120
+_SYNCED_CELERY_WORKERS = 2
 # Nothing else is inherited, so no setting of the user's can point a peer at a hosted service.
 _ENVIRONMENT = {
     "PATH": os.defpath,
@@ -89,7 +90,8 @@ async def _celery(options, fsync):
             f"-m celery -A bench.peers.on_celery -b {url} --result-backend {url} worker "
             "--pool solo --concurrency 1 --without-gossip --without-mingle --without-heartbeat"
         )
-        for number in range(options.processes):
+        # A solo worker does nothing while it waits for the disk, so others must fill its core.
+        for number in range(options.processes * (_SYNCED_CELERY_WORKERS if fsync else 1)):
             command = [PEER_PYTHON, *worker.split(), "--hostname", f"worker{number}@localhost"]
             log = folder / f"{number}.log"
             stack.enter_context(servers.process(command, log, env=_ENVIRONMENT, cwd=folder))
@@ -132,8 +134,8 @@ class Contestant:
     start: Callable
     """`async with start(options, **setup.settings)` gives its drivers."""
     setups: tuple[Setup, ...]
-    scale: int = 1
-    """Of the number of tasks, so that a faster contestant's run is not too short to time."""
+    stretch: float = 1
+    """Of the length of a timed run."""
     workloads: tuple[str, ...] = WORKLOADS
 
 
@@ -160,7 +162,7 @@ CONTESTANTS = (
                 {"postgres_fsync": False},
             ),
         ),
-        scale=10,
+        stretch=2,  # A batch takes some tenths of a second to start and end, however long it is.
     ),
     Contestant(
         FLOOR,
@@ -169,7 +171,7 @@ CONTESTANTS = (
             _unsynced("defaults relaxed", "NATS syncs every 2 min"),
             _synced("fsync", "NATS syncs each write"),
         ),
-        scale=10,
+        stretch=0.5,
         workloads=("chain",),
     ),
     Contestant(
@@ -179,7 +181,6 @@ CONTESTANTS = (
             _unsynced("defaults relaxed", "Redis syncs each second"),
             _synced("fsync", "Redis syncs each write"),
         ),
-        scale=2,
     ),
     Contestant(
         "DBOS",

@@ -20,7 +20,7 @@ from bench.rig.lanes import in_lanes
 
 LANES = 16
 """Tasks under way in each process of an engine that runs them where they are started."""
-_IDLE_S = 0.01
+_IDLE_S = 0.02
 
 
 class Engine(NamedTuple):

@@ -46,7 +46,7 @@ async def connect(address, database_url):
         return json.loads(output)
 
     async def many(workload, texts):
-        return await run_batch(address, WORKFLOWS[workload], [{"text": text} for text in texts])
+        return await run_batch(client, WORKFLOWS[workload], [{"text": text} for text in texts])
 
     async with AsyncClient(address) as client:
         yield Engine(one, many)

@@ -1,14 +1,14 @@
 """Write the saved results into docs/performance.md, between its markers, and draw its chart."""
 
-import argparse
-import json
 import re
 from pathlib import Path
 
+from bench.report import capacity
 from bench.report.chart import chart
 from bench.rig import results
 from tests.support.processes import CHECKOUT
 
+PAGE = CHECKOUT / "docs/performance.md"
 ORDER = ("peers", "busy", "waiting", "length", "scaling", "imports", "each", "soak", "costs")
 _PLACE = re.compile(r"(<!-- bench:(\w+) -->\n).*?(<!-- /bench -->)", re.DOTALL)
 
@@ -19,10 +19,11 @@ def conditions_of(saved):
             f"`make bench-{name}`",
             "{processor}, {cores} cores, {memory_gb} GiB; Python {python}".format(**conditions),
             *(conditions[key] for key in ("date", "commit", "load_before")),
-            " ".join(f"`{_flag(*option)}`" for option in result["options"].items()),
+            " ".join(f"`{_flag(*option)}`" for option in run["options"].items()),
         ]
         for name, result in saved.items()
-        for conditions in [result["conditions"]]
+        for run in result.runs
+        for conditions in [run["conditions"]]
     ]
     return results.table(["Command", "Machine", "Date", "Commit", "Load before", "Flags"], rows)
 
@@ -38,23 +39,25 @@ def filled(page, tables):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--results", type=Path, default=results.RESULTS)
-    parser.add_argument("--page", type=Path, default=CHECKOUT / "docs/performance.md")
+    parser = results.flags(__doc__, **capacity.ASSUMPTIONS)
+    parser.add_argument("--page", type=Path, default=PAGE, help="the page to fill in")
     options = parser.parse_args()
-    files = [options.results / f"{name}.json" for name in ORDER]
-    saved = {file.stem: json.loads(file.read_text()) for file in files if file.exists()}
+    saved = {name: found for name in ORDER if (found := results.load(name, options.out))}
     if not saved:
-        parser.error(f"{options.results} holds no results: run `make bench`")
-    tables = {name: text for result in saved.values() for name, text in result["tables"].items()}
-    verdicts = [verdict for result in saved.values() for verdict in result["verdicts"]]
+        parser.error(f"{options.out} holds no results: run `make bench`")
+    if options.page == PAGE and options.out != results.RESULTS:
+        parser.error("trials stay out of the docs: give a copy of the page with --page")
+    tables = {name: text for result in saved.values() for name, text in result.tables.items()}
+    verdicts = [verdict for result in saved.values() for verdict in result.verdicts]
+    if "costs" in saved:
+        tables |= capacity.tables(saved["costs"].figures, options)
     tables |= {"targets": results.verdict_table(verdicts), "conditions": conditions_of(saved)}
     if "peers" in saved:
         picture = options.page.with_suffix(".svg")
-        picture.write_text(chart(saved["peers"]["figures"]["rows"]))
+        picture.write_text(chart(saved["peers"].figures["rows"]))
         tables["chart"] = f"![Chain throughput of each engine, in each mode]({picture.name})"
     options.page.write_text(filled(options.page.read_text(), tables))
-    print(tables["targets"])
+    print(*(tables[n] for n in ("targets", "capacity", "ceilings") if n in tables), sep="\n\n")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The CPU time and memory of every process that this one has started. Needs Linux."""
 
 import asyncio
+import os
 import re
 import time
 from collections import Counter
@@ -13,7 +14,7 @@ import psutil
 
 _QUIET_S = 0.2
 _QUIET_SHARE = 0.15
-_SETTLE_S = 5
+_SETTLE_S = 15
 
 
 @dataclass
@@ -23,25 +24,44 @@ class Reading:
     seconds: float = 0.0
     cpu_ms: Counter = field(default_factory=Counter)
     """By part: a server's name, a Baton process's services, or "python"."""
+    idle_share: float = 0.0
+    """Of the cores' time. Much of it means that the contestant waited, or was given too little."""
+    foreign_share: float = 0.0
+    """Of the cores' time, spent by the kernel's threads and by other programs."""
 
 
 @asynccontextmanager
 async def metered():
     """CPU is counted until all is quiet again, so that putting work off does not hide it."""
     reading, before, start = Reading(), _by_part(_cpu_ms), time.perf_counter()
+    idle_s, own_s = _idle_s(), time.process_time()
     yield reading
-    reading.seconds = time.perf_counter() - start
-    reading.cpu_ms = await _once_quiet() - before
+    reading.seconds, idle_s = time.perf_counter() - start, _idle_s() - idle_s
+    latest, cores_s = _by_part(_cpu_ms), reading.seconds * len(os.sched_getaffinity(0))
+    ours_s = time.process_time() - own_s + (latest - before).total() / 1000
+    reading.idle_share = idle_s / cores_s
+    reading.foreign_share = max(1 - (idle_s + ours_s) / cores_s, 0)
+    reading.cpu_ms = await _once_quiet(latest) - before
 
 
-async def _once_quiet():
-    deadline, latest = time.perf_counter() + _SETTLE_S, _by_part(_cpu_ms)
+def _idle_s():
+    cores = psutil.cpu_times(percpu=True)
+    return sum(cores[number].idle + cores[number].iowait for number in os.sched_getaffinity(0))
+
+
+async def _once_quiet(latest):
+    deadline = time.perf_counter() + _SETTLE_S
     while (start := time.perf_counter()) < deadline:
         await asyncio.sleep(_QUIET_S)
         previous, latest = latest, _by_part(_cpu_ms)
         if latest.total() - previous.total() <= 1000 * (time.perf_counter() - start) * _QUIET_SHARE:
             break
     return latest
+
+
+def spent_cpu_s():
+    """By this process and all that it has started, those that have ended included."""
+    return (_cpu_ms(psutil.Process()) + _by_part(_cpu_ms).total()) / 1000
 
 
 def resident_mb():

@@ -2,6 +2,7 @@
 
 import argparse
 import datetime
+import functools
 import json
 import operator
 import os
@@ -10,6 +11,7 @@ import re
 import statistics
 import subprocess
 import sys
+import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -20,6 +22,7 @@ from bench.rig.servers import CORES
 from tests.support.processes import CHECKOUT
 
 RESULTS = CHECKOUT / "bench/results"
+_STARTED = time.monotonic()
 _HOLDS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
 
 
@@ -32,6 +35,8 @@ class Result:
     verdicts: list[dict]
     figures: dict = field(default_factory=dict)
     """Every round's own measurements."""
+    runs: list[dict] = field(default_factory=list)
+    """Where the figures came from, if not from this run alone. Each is as `this_run` gives it."""
 
 
 def verdict(what, measured, relation, bound):
@@ -76,36 +81,60 @@ def flags(doc, **sizes):
     for name, (default, meaning) in sizes.items():
         flag = f"--{name.replace('_', '-')}"
         parser.add_argument(flag, type=type(default), default=default, help=meaning)
-    parser.add_argument("--out", type=Path, default=RESULTS, help="the folder for the result")
+    parser.add_argument("--out", type=Path, default=RESULTS, help="the folder of results")
     return parser
 
 
 def run(name, measure, parser):
     """Print and save `await measure(options)`. A miss is a result; a wrong output is an error."""
-    options, conditions = parser.parse_args(), _conditions()
+    options = parser.parse_args()
+    progress(f"{name}: starting, at a load of {_conditions()['load_before']}")
     result = uvloop.run(measure(options))
+    progress(f"{name}: saved in {save(name, result, options)}")
     verdicts = [verdict_table(result.verdicts)] if result.verdicts else []
     print(*result.tables.values(), *verdicts, sep="\n\n", end="\n\n")
-    chosen = {key: value for key, value in vars(options).items() if key != "out"}
-    saved = {"conditions": conditions, "options": chosen, **asdict(result)}
+
+
+def save(name, result, options):
+    """Gives the file, which is whole even if the run is interrupted."""
+    saved = asdict(result) | {"runs": result.runs or [this_run(options)]}
     options.out.mkdir(parents=True, exist_ok=True)
-    (options.out / f"{name}.json").write_text(json.dumps(saved, indent=1) + "\n")
+    draft = options.out / f"{name}.tmp"
+    draft.write_text(json.dumps(saved, indent=1) + "\n")
+    return draft.replace(draft.with_suffix(".json"))
+
+
+def load(name, folder):
+    """The saved result, if there is one."""
+    file = folder / f"{name}.json"
+    return Result(**json.loads(file.read_text())) if file.exists() else None
+
+
+def this_run(options):
+    chosen = {key: value for key, value in vars(options).items() if key not in ("out", "resume")}
+    return {"conditions": _conditions(), "options": chosen}
 
 
 def progress(text):
-    print(text, file=sys.stderr, flush=True)
+    minutes, seconds = divmod(round(time.monotonic() - _STARTED), 60)
+    print(f"{minutes:2}:{seconds:02} {text}", file=sys.stderr, flush=True)
 
 
+@functools.cache
 def _conditions():
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    describe = ["git", "describe", "--always", "--dirty"]
-    commit = subprocess.run(describe, cwd=CHECKOUT, capture_output=True, text=True).stdout
+    edited = _git("status", "--porcelain", "services")
     return {
         "date": datetime.datetime.now(datetime.UTC).date().isoformat(),
-        "commit": commit.strip(),
+        "commit": _git("rev-parse", "--short", "HEAD") + (", edited" if edited else ""),
         "processor": model[1] if model else platform.machine(),
         "cores": CORES,
         "memory_gb": round(psutil.virtual_memory().total / 2**30),
         "python": platform.python_version(),
         "load_before": round(os.getloadavg()[0], 1),
     }
+
+
+def _git(*arguments):
+    command = ["git", "--no-optional-locks", *arguments]
+    return subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True).stdout.strip()

@@ -87,8 +87,9 @@ async def run_example(workflow, rows, script, expected, options):
         ) as stack,
     ):
         await stack.add("executor", PYTHONPATH=f"{CHECKOUT / 'services'}:{shop.config_dir}").start()
-        outputs = await run_batch(stack.address, EXAMPLES / workflow, [row] * options.rows)
+        outputs = await run_batch(stack.client, EXAMPLES / workflow, [row] * options.rows)
     assert all(expected.items() <= output.items() for output in outputs), outputs[0]
+    results.progress(f"{workflow}: {len(slots.spans):,} calls")
     return {
         "calls": len(slots.spans),
         "middle": slots.busy_percent(_LEFT_OUT),
@@ -110,7 +111,7 @@ async def measure(options):
 if __name__ == "__main__":
     parser = results.flags(
         __doc__,
-        rows=(200, "of each example"),
+        rows=(400, "of each example"),
         slots=(32, "of the model server"),
         call_s=(0.4, "the mean length of a call"),
     )

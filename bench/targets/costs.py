@@ -5,7 +5,6 @@ once. The broker's traffic is that of its two busy streams, by their own sequenc
 """
 
 import itertools
-import statistics
 
 import asyncpg
 import nats
@@ -16,9 +15,17 @@ from bench.rig import results
 from bench.rig.batches import run_batch
 from bench.rig.meter import metered
 from bench.rig.stack import chain_of, deployed, models_at
-from bench.targets import capacity
 from tests.support.model_server import last_text, scripted_model
 
+SERVICES = ("gateway", "executor", "inference", "recorder")
+COSTS = {
+    **{service: f"{service}, CPU-ms" for service in SERVICES},
+    "nats-server": "NATS, CPU-ms",
+    "postgres": "PostgreSQL, CPU-ms",
+    "appends": "Messages appended to JetStream",
+    "sql_bytes": "Bytes added to the database",
+    "wal_bytes": "Bytes of write-ahead log",
+}
 CALLS_A_TASK = 4
 _INSTRUCTIONS = text_of(-1) + text_of(-2)
 WORKFLOW = chain_of(CALLS_A_TASK, lambda _, text: {"prompt": _INSTRUCTIONS + text})
@@ -38,9 +45,10 @@ async def counters(settings):
 async def one_round(stack, texts):
     before, calls = await counters(stack.settings), len(texts) * CALLS_A_TASK
     async with metered() as reading:
-        outputs = await run_batch(stack.address, WORKFLOW, [{"text": text} for text in texts])
+        outputs = await run_batch(stack.client, WORKFLOW, [{"text": text} for text in texts])
     assert outputs == [text[CALLS_A_TASK:] + text[:CALLS_A_TASK] for text in texts]
     after = await counters(stack.settings)
+    results.progress(f"{calls:,} calls: {reading.cpu_ms.total() / calls:.1f} CPU-ms each")
     totals = {**reading.cpu_ms, **{name: after[name] - before[name] for name in after}}
     return {name: total / calls for name, total in totals.items()}
 
@@ -54,21 +62,18 @@ async def measure(options):
     texts, rounds = map(text_of, itertools.count()), []
     async with (
         scripted_model(rotate) as model,
-        deployed(*capacity.SERVICES, models=models_at(model)) as stack,
+        deployed(*SERVICES, models=models_at(model)) as stack,
     ):
-        await one_round(stack, [next(texts)])
+        await one_round(stack, list(itertools.islice(texts, options.tasks // 4 + 1)))
         for _ in range(options.rounds):
             rounds.append(await one_round(stack, list(itertools.islice(texts, options.tasks))))
             model.requests.clear()
-    series = {name: [each.get(name, 0) for each in rounds] for name in capacity.COSTS}
-    rows = [[capacity.COSTS[name], results.spread(values)] for name, values in series.items()]
-    costs = {name: statistics.median(values) for name, values in series.items()}
-    tables = {"costs": results.table(["For one model call", "Measured"], rows)}
-    return results.Result(tables | capacity.tables(costs, options), [], series)
+    series = {name: [each.get(name, 0) for each in rounds] for name in COSTS}
+    rows = [[COSTS[name], results.spread(values)] for name, values in series.items()]
+    table = results.table(["For one model call", "Measured"], rows)
+    return results.Result({"costs": table}, [], series)
 
 
 if __name__ == "__main__":
-    parser = results.flags(
-        __doc__, tasks=(400, "in each round"), rounds=(3, "batches"), **capacity.ASSUMPTIONS
-    )
+    parser = results.flags(__doc__, tasks=(500, "in each round"), rounds=(3, "batches"))
     results.run("costs", measure, parser)

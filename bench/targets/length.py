@@ -1,7 +1,7 @@
 """Does a hop cost more in a long task than in a short one?
 
-Both lengths run the same number of hops, with as many tasks under way. A long dialogue has to send
-longer prompts, so it is judged against a short one whose system prompt makes up those bytes.
+Both lengths run the same number of hops, as a batch, on the same few slots. A long dialogue has to
+send longer prompts, so it is judged against a short one whose system prompt makes up the bytes.
 """
 
 import json
@@ -9,13 +9,17 @@ import statistics
 
 from bench.peers.workloads import text_of
 from bench.rig import results
-from bench.rig.lanes import in_lanes
+from bench.rig.batches import run_batch
 from bench.rig.meter import metered
 from bench.rig.stack import chain_of, deployed, models_at, noop
 from tests.support.model_server import scripted_model
 
 TARGET = 1.5
-_LINE = "That is so, and I have one more thing to say about it."
+
+
+def talk(body):
+    """A dialogue ends early if its turns repeat."""
+    return f"That is so, and I have thing number {len(body['messages'])} to say about it."
 
 
 def chain(length):
@@ -26,22 +30,17 @@ def chain(length):
 
 def dialogue(length, padding=0):
     speaker = {"system": "Talk." + "." * padding}
-    talk = {"speakers": {"a": speaker, "b": speaker}, "opening": "{{ input.text }}"}
-    workflow = {"steps": {"talk": {"dialogue": {**talk, "max_turns": length}}}}
+    setting = {"speakers": {"a": speaker, "b": speaker}, "opening": "{{ input.text }}"}
+    workflow = {"steps": {"talk": {"dialogue": {**setting, "max_turns": length}}}}
     return workflow, lambda _, output: len(output["messages"]) == length
 
 
 async def cpu_ms_a_hop(client, case, length, options):
     workflow, is_right = case
-
-    async def run(text):
-        task = await client.run(workflow=workflow, input={"text": text})
-        assert task.state == "succeeded", task
-        assert is_right(text, task.output), task
-
-    texts = [text_of(number) for number in range(options.lanes * options.long // length)]
+    texts = [text_of(number) for number in range(options.tasks * options.long // length)]
     async with metered() as reading:
-        await in_lanes(options.lanes, run, texts)
+        outputs = await run_batch(client, workflow, [{"text": text} for text in texts])
+    assert all(map(is_right, texts, outputs)), outputs[0]
     return reading.cpu_ms.total() / (len(texts) * length)
 
 
@@ -54,10 +53,15 @@ async def mean_request_bytes(client, model, length):
 async def measure(options):
     short, long = options.short, options.long
     async with (
-        scripted_model(lambda _: _LINE) as model,
-        deployed("gateway recorder", "executor inference", models=models_at(model)) as stack,
+        scripted_model(talk) as model,
+        deployed(
+            "gateway recorder",
+            "executor inference",
+            models=models_at(model),
+            workers={"slots": options.tasks},
+        ) as stack,
     ):
-        await stack.client.run(workflow=chain(short)[0], input={"text": text_of(0)})
+        await run_batch(stack.client, chain(short)[0], [{"text": text_of(0)}] * options.tasks)
         few, many = [await mean_request_bytes(stack.client, model, each) for each in (short, long)]
         cases = {
             f"Chain of {short}": (chain(short), short),
@@ -66,10 +70,13 @@ async def measure(options):
             f"Dialogue of {short}, prompts padded": (dialogue(short, many - few), short),
             f"Dialogue of {long}": (dialogue(long), long),
         }
+        for (workflow, _), _ in cases.values():  # A plan is parsed once, however many tasks use it.
+            await stack.client.run(workflow=workflow, input={"text": text_of(0)})
         costs = {name: [] for name in cases}
         for _ in range(options.rounds):
             for name, case in cases.items():
                 costs[name].append(await cpu_ms_a_hop(stack.client, *case, options))
+                results.progress(f"{name}: {results.figure(costs[name][-1])} CPU-ms a hop")
                 model.requests.clear()
     short_chain, long_chain, _, padded, long_dialogue = costs.values()
     ratios = {
@@ -91,7 +98,7 @@ if __name__ == "__main__":
         __doc__,
         short=(20, "steps or turns"),
         long=(200, "steps or turns"),
-        lanes=(6, "tasks under way"),
+        tasks=(8, "long ones in a round, and the executor's slots"),
         rounds=(3, "of each task"),
     )
     results.run("length", measure, parser)

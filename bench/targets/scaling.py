@@ -20,7 +20,7 @@ async def tasks_per_s(stack, executors, rows, step_s):
     waits = [step_s * draw.uniform(0.5, 1.5) for _ in range(rows)] * executors
     inputs = [{"text": str(number), "seconds": each} for number, each in enumerate(waits)]
     start = time.perf_counter()
-    outputs = await run_batch(stack.address, WORKFLOW, inputs)
+    outputs = await run_batch(stack.client, WORKFLOW, inputs)
     seconds = time.perf_counter() - start
     assert outputs == [row["text"] for row in inputs], "a wrong result"
     return len(inputs) / seconds
@@ -40,6 +40,7 @@ async def measure(options):
         for _ in range(options.rounds):
             for count, stack in stacks.items():
                 rates[count].append(await tasks_per_s(stack, count, options.rows, options.step_s))
+                results.progress(f"executors: {count}, {results.figure(rates[count][-1])} tasks/s")
     rows = [[count, results.spread(values)] for count, values in rates.items()]
     times = results.median_ratio(rates[most], rates[1])
     what = f"Throughput of {most} executors over one's"

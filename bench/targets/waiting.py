@@ -29,9 +29,11 @@ async def until_calls(address, count, batch):
             async with session.get(f"http://{address}/metrics") as response:
                 families = text_string_to_metric_families(await response.text())
             gauges = (family for family in families if family.name in _GAUGES)
-            if sum(sample.value for gauge in gauges for sample in gauge.samples) >= count:
+            calls = sum(sample.value for gauge in gauges for sample in gauge.samples)
+            results.progress(f"{calls:,.0f} calls are waiting")
+            if calls >= count:
                 return
-            await asyncio.sleep(0.5)
+            await asyncio.sleep(2)
 
 
 async def measure(options):
@@ -47,7 +49,7 @@ async def measure(options):
     ):
         idle = peak_mb()
         inputs = [{"text": text} for text in texts]
-        batch = asyncio.create_task(run_batch(stack.address, WORKFLOW, inputs))
+        batch = asyncio.create_task(run_batch(stack.client, WORKFLOW, inputs))
         await until_calls(stack.processes[SERVICES.index("inference")].http, len(texts), batch)
         waiting = peak_mb()
         gate.set()

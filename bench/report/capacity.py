@@ -1,20 +1,13 @@
 """What a fleet of GPUs needs of the platform, worked out from the cost of one model call."""
 
 import math
+import statistics
 
 from baton.config.settings import WorkerSettings
 from baton.core import limits
 from bench.rig.results import figure, table
+from bench.targets.costs import CALLS_A_TASK, SERVICES
 
-SERVICES = ("gateway", "executor", "inference", "recorder")
-COSTS = {
-    **{service: f"{service}, CPU-ms" for service in SERVICES},
-    "nats-server": "NATS, CPU-ms",
-    "postgres": "PostgreSQL, CPU-ms",
-    "appends": "Messages appended to JetStream",
-    "sql_bytes": "Bytes added to the database",
-    "wal_bytes": "Bytes of write-ahead log",
-}
 ASSUMPTIONS = {
     "gpus": (1000, "in the fleet"),
     "calls_per_gpu_s": (10.0, "model calls that one GPU finishes each second"),
@@ -22,11 +15,13 @@ ASSUMPTIONS = {
     "load": (0.6, "the share of a core that a process is planned to use"),
 }
 _BUSY_STREAMS = 2
-_DAY_S = 24 * 60 * 60
+_HOUR_S = 60 * 60
+_DAY_S = 24 * _HOUR_S
 
 
-def tables(costs, fleet):
-    """`costs` has the keys of COSTS, and `fleet` has those of ASSUMPTIONS as attributes."""
+def tables(rounds, fleet):
+    """`rounds` is what bench-costs saved, and `fleet` has the keys of ASSUMPTIONS as attributes."""
+    costs = {name: statistics.median(values) for name, values in rounds.items()}
     calls_per_s = fleet.gpus * fleet.calls_per_gpu_s
     premise = (
         f"Assumed: {fleet.gpus:,} GPUs that each finish {fleet.calls_per_gpu_s:g} calls a second, "
@@ -49,7 +44,8 @@ def _needs(costs, calls_per_s, fleet):
         needs["executor"] += f", each with `workers.slots` of at least {math.ceil(slots):,}"
     needs["NATS"] = (
         f"{cores('nats-server')} cores for each copy of the streams; "
-        f"{figure(calls_per_s * costs['appends'])} appends a second"
+        f"{figure(calls_per_s * costs['appends'])} appends a second; "
+        f"{figure(calls_per_s / CALLS_A_TASK * _HOUR_S / 1e6)} million task ids for each hour kept"
     )
     needs["PostgreSQL"] = (
         f"{cores('postgres')} cores; {figure(calls_per_s * costs['wal_bytes'] / 1e6)} MB of log a "
