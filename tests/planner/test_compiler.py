@@ -166,7 +166,9 @@ def test_the_last_step_takes_the_callers_schema_and_is_told_the_callers_checks()
 def test_a_small_models_single_step_gets_the_goal_itself():
     plan = plan_of({"kind": "compute", "do": "A poor paraphrase"}, simple=True, greedy=True)
     [only] = plan.steps.values()
-    assert templates.render_text(only.prompt, {"goal": "Add 2 and 3"}) == "Add 2 and 3"
+    *examples, asked = only.prompt
+    assert examples[-1].content.startswith("```python")
+    assert templates.render_text(asked.content, {"goal": "Add 2 and 3"}) == "Add 2 and 3"
     assert only.tools == ("python",)
     assert only.params == {"temperature": 0, "tool_choice": "required"}
 

@@ -12,6 +12,7 @@ from baton.planner.brief import Brief
 from baton.planner.checks import checks_of
 from baton.planner.draft import BadDraft, Draft, DraftStep
 from baton.planner.wiring import RESERVED, Sight, Slot, template
+from baton.planner.worked_examples import WORKED_EXAMPLES
 
 CODE_TOOL = "python"
 
@@ -110,10 +111,12 @@ class _StepCompiler:
         params: dict[str, Json] = {"temperature": 0} if self._brief.greedy else {}
         if step.samples > 1:
             params = {}
-        prompt = {"prompt": self._instruction(), "tools": step.tools, "params": params}
+        instruction = self._instruction()
         if step.kind == "write":
-            return prompt
-        return prompt | {
+            return {"prompt": instruction, "tools": step.tools, "params": params}
+        primed = [*WORKED_EXAMPLES, {"role": "user", "content": instruction}]
+        return {
+            "prompt": primed if self._brief.simple else instruction,
             "tools": [CODE_TOOL, *step.tools],
             "params": params | {"tool_choice": "required"},
             "max_turns": _COMPUTE_TURNS * (1 + len(step.tools)),
