@@ -203,6 +203,10 @@ PLANNING_LEASE_S = 90.0
 """How long the tasks with one goal wait for a planner that has gone silent."""
 MAX_PLANNING_LEASES = 4
 """Tries at one goal's plan, in a row, before its tasks stop waiting for a better one."""
+STALLED_MEMORY_S = 3.0
+"""A recall that takes longer than this to fail means that memory has stalled."""
+STALLED_MEMORY_PAUSE_S = 30.0
+"""How long a planner then does without it."""
 DRAFT_LIFETIME_S = 600.0
 """How long an unverified plan is offered after it was written or last worked."""
 LEARNED_TASK_RETENTION_S = 7 * 24 * 3600.0

@@ -1,6 +1,7 @@
 """The planner's dealings with memory, which is an aid: no failure of it fails a task."""
 
 import asyncio
+import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Literal
@@ -35,11 +36,26 @@ class Hint:
     text: str
 
 
-async def recall(job: Job, brief: Brief) -> RecallPlansResponse:
-    """What memory knows of the goal. Waits while another task is planning the same one."""
+class Memory:
+    """Memory as one planner finds it. A stall costs seconds to notice, so few goals pay for it."""
+
+    def __init__(self) -> None:
+        self._avoided_until_s = 0.0
+
+    async def recall(self, job: Job, brief: Brief) -> RecallPlansResponse:
+        """What is known of the goal. Waits while another task is planning the same one."""
+        began_s = time.monotonic()
+        if job.header.memory.skip_read or began_s < self._avoided_until_s:
+            return RecallPlansResponse()
+        recalled = await _ask(job, brief)
+        # A service that is down says so at once, and can be used the moment that it is back.
+        if recalled is None and time.monotonic() - began_s > limits.STALLED_MEMORY_S:
+            self._avoided_until_s = time.monotonic() + limits.STALLED_MEMORY_PAUSE_S
+        return recalled or RecallPlansResponse()
+
+
+async def _ask(job: Job, brief: Brief) -> RecallPlansResponse | None:
     options = job.header.memory
-    if options.skip_read:
-        return RecallPlansResponse()
     request = RecallPlansRequest(
         namespace=options.namespace,
         goal=brief.goal.text,
@@ -50,14 +66,14 @@ async def recall(job: Job, brief: Brief) -> RecallPlansResponse:
         return await job.call(RECALL_PLANS, request, patient=False)
     except BatonError as error:
         log.warning("planning without memory", task_id=job.header.task_id, reason=error.message)
-        return RecallPlansResponse()
+        return None
 
 
 async def keep_lease(job: Job, brief: Brief) -> None:
     """Keep other tasks waiting for this one's plan, however slow the model is."""
     while True:
         await asyncio.sleep(limits.PLANNING_LEASE_S / 3)
-        await recall(job, brief)
+        await _ask(job, brief)
 
 
 async def share(job: Job, brief: Brief, plan_json: str) -> None:

@@ -32,7 +32,6 @@ from baton.v1.event_pb2 import Event, Planned
 
 log = structlog.get_logger()
 
-
 _SIMPLE_PARAMS = jsonvalue.dumps({"temperature": 0, "max_tokens": 256})
 
 
@@ -49,6 +48,7 @@ class _Planner:
         self._model = PLANNER_MODEL if PLANNER_MODEL in self._models else DEFAULT_MODEL
         self._catalogue = ToolCatalogue(mesh)
         self._index = ToolIndex()
+        self._memory = recall.Memory()
 
     async def perform(self, job: Job) -> Outcome:
         text, brief = await self._read_goal(job)
@@ -96,7 +96,7 @@ class _Planner:
 
     async def _obtain(self, job: Job, brief: Brief) -> tuple[str, bool]:
         """A valid plan as JSON, and whether it came from memory."""
-        recalled = await recall.recall(job, brief)
+        recalled = await self._memory.recall(job, brief)
         if recalled.HasField("reusable") and await self._is_valid(recalled.reusable.plan_json):
             recall.record(job, [recall.hint_of(recalled.reusable)])
             return recalled.reusable.plan_json, True
