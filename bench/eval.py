@@ -18,6 +18,7 @@ from baton import AsyncClient, BatonError
 from baton.config.load import load_settings
 from baton.config.settings import LogSettings, Settings
 from baton.core.jsonvalue import Json, as_text
+from baton.planner.worked_examples import WORKED_EXAMPLES
 from baton.runtime.logs import configure_logs
 from baton.stack.private import private_stack
 
@@ -27,34 +28,43 @@ BUDGET = {"model_calls": 16}
 PLAIN = {
     "steps": {
         "answer": {
-            "prompt": "{{ input.question }}\nThink briefly, and end with the answer as a number.",
+            "prompt": "{{ input.question }}\nThink step by step, and end with the final number.",
             "params": {"temperature": 0},
             "attempts": 1,
         }
     }
 }
 
-GIVES_WHAT_WAS_PRINTED = f"""
-import re
-runs = [call["result"] for call in trail["solve"]["tool_calls"] if not call["error"]]
-assert runs, "no program ran without an error"
-printed = re.findall(r"{NUMBER}", runs[-1])
-assert printed and abs(float(printed[-1]) - output) < 0.01, "it is not what the program printed"
+ANSWER_MOST_GIVEN = """
+from statistics import mode
+output = mode(answer for answer in steps["answers"] if answer is not None)
 """
 
 VOTED = {
     "steps": {
-        "solve": {
-            "prompt": "{{ input.question }}",
-            "tools": ["python"],
-            "params": {"tool_choice": "required", "temperature": 0.5},
-            "max_turns": 3,
-            "extract": rf"(?s).*(?<![\d.,-])({NUMBER})",
-            "schema": {"type": "number"},
-            "checks": [{"expr": "output >= 0"}, {"python": GIVES_WHAT_WAS_PRINTED}],
+        "programs": {
+            "system": "Write a complete program in a ```python block that prints the answer.",
+            "prompt": [*WORKED_EXAMPLES, {"role": "user", "content": "{{ input.question }}"}],
+            "params": {"temperature": 0.5},
+            "extract": r"(?s)```python\n(.*?)```",
             "attempts": 1,
             "samples": 3,
-        }
+            "select": "all",
+        },
+        "answers": {
+            "each": "steps.programs",
+            "tool": "python",
+            "args": {"code": "{{ item }}"},
+            "extract": rf"({NUMBER})\D*$",
+            "schema": {"type": "number"},
+            "checks": [{"expr": "output >= 0 and output % 1 == 0"}],
+            "on_fail": "skip",
+        },
+        "vote": {
+            "code": ANSWER_MOST_GIVEN,
+            "checks": [{"expr": "steps.answers.count(output) * 2 > steps.programs | length"}],
+            "on_fail": "accept",
+        },
     }
 }
 
@@ -133,7 +143,8 @@ async def run_problems(
     client: AsyncClient, problems: Sequence[tuple[str, float]], results: Path, concurrency: int
 ) -> None:
     done = {(result.way, result.question) for result in read_results(results)}
-    todo = ((way, *problem) for problem in problems for way in WAYS)
+    # A way at a time, so that the model's server can keep what its prompts start with.
+    todo = ((way, *problem) for way in WAYS for problem in problems)
 
     async def work_through() -> None:
         for way, question, expected in todo:
@@ -204,7 +215,7 @@ def main() -> None:
     parser.add_argument("--limit", type=int, default=30, help="how many problems, from the first")
     parser.add_argument("--config", "-c", type=Path, help="a baton.yaml that names the model")
     parser.add_argument("--results", type=Path, default=Path(".baton/eval.jsonl"))
-    parser.add_argument("--max-tokens", type=int, default=320, help="unless the model sets its own")
+    parser.add_argument("--max-tokens", type=int, default=400, help="unless the model sets its own")
     parser.add_argument("--concurrency", type=int, default=2, help="tasks at once")
     configure_logs(LogSettings(level="warning"))
     try:
