@@ -5,15 +5,23 @@ heavy-tailed latency, and throughput that falls when it is overloaded. Baton has
 configured. Beside it are the best of a sweep of fixed concurrencies, and the best of a sweep of
 lock-step batch sizes, where a batch finishes each call before any row starts the next.
 
-The two baselines run on a simulated clock, so they pay no overhead at all. Every run does the
-same work, since a prompt always takes the same time, and is timed from first call to last.
-Baton is measured twice: its admission alone on that clock, and the whole stack in real time.
+The two baselines run on a simulated clock, so they pay no overhead at all. Baton is measured twice:
+its admission alone on that clock, and the whole stack in real time, with a process for each size.
+
+Every run does the same work, since a prompt always takes the same time. It is timed from the first
+call until 99% are answered. After that every run waits for the same few stragglers, which would
+only hide the differences.
 """
 
 import argparse
 import asyncio
 import sys
 import tempfile
+import time
+from collections import deque
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import uvloop
@@ -27,7 +35,9 @@ from tests.support.slot_server import SlotServer
 
 STEPS = ("first", "second", "third")
 ROWS_BY_SLOTS = {16: 1600, 128: 5120, 512: 20480}
-SWEEP = (0.75, 0.9, 1, 1.05, 1.1, 1.25, 1.5, 2)
+CONCURRENCY_PER_SLOT = (0.9, 1, 1.05, 1.25)
+BATCH_ROWS_PER_SLOT = (1, 2, 3, 4, 6)
+TIMED_SHARE = 0.99
 TARGET = 0.9
 WORKFLOW = {
     "steps": {
@@ -38,9 +48,28 @@ WORKFLOW = {
 }
 
 
+class TimedServer(SlotServer):
+    """Its `time_taken` is in units of the mean call, and None until the timing is over."""
+
+    def __init__(self, slots, rows, mean_seconds=1):
+        super().__init__(slots, mean_seconds)
+        self.time_taken = None
+        self._calls_left = round(TIMED_SHARE * rows * len(STEPS))
+        self._began_at = None
+
+    async def work(self, prompt):
+        if self._began_at is None:
+            self._began_at = now()
+        tokens = await super().work(prompt)
+        self._calls_left -= 1
+        if self._calls_left == 0:
+            self.time_taken = (now() - self._began_at) / self.mean_seconds
+        return tokens
+
+
 @simulated
 async def fixed_concurrency(slots, rows, concurrency):
-    server, remaining = SlotServer(slots, 1), iter(range(rows))
+    server, remaining = TimedServer(slots, rows), iter(range(rows))
 
     async def worker():
         for row in remaining:
@@ -48,47 +77,54 @@ async def fixed_concurrency(slots, rows, concurrency):
                 await server.work(f"{step} {row}")
 
     await asyncio.gather(*(worker() for _ in range(concurrency)))
-    return now()
+    return server.time_taken
 
 
 @simulated
 async def lock_step(slots, rows, batch_size):
-    server = SlotServer(slots, 1)
+    server = TimedServer(slots, rows)
     for start in range(0, rows, batch_size):
         batch = range(start, min(start + batch_size, rows))
         for step in STEPS:
             await asyncio.gather(*(server.work(f"{step} {row}") for row in batch))
-    return now()
+    return server.time_taken
 
 
 @simulated
 async def admission_alone(slots, rows):
-    model = model_on(Server(SlotServer(slots, 1).work))
+    server = TimedServer(slots, rows)
+    model = model_on(Server(server.work))
 
     async def task(row):
         for step in STEPS:
             await ask(model, f"{step} {row}", batch=True, submitted_at=row)
 
     await asyncio.gather(*map(task, range(rows)))
-    return now()
+    return server.time_taken
 
 
-async def whole_stack(slots, rows, calls_per_second):
-    """Like the others, the time that it gives is in units of the mean call."""
-    mean_seconds = slots / calls_per_second
-    server, moments = SlotServer(slots, mean_seconds), []
+async def whole_stack(slots, rows, mean_seconds):
+    server, deadlines = TimedServer(slots, rows, mean_seconds), set()
 
     async def script(body):
-        moments.append(now())
-        tokens = await server.work(last_text(body))
-        moments.append(now())
-        return Reply(last_text(body).split()[-1], output_tokens=tokens)
+        """Once the timing is over, every call is answered at once."""
+        prompt, tokens = last_text(body), 1
+        if server.time_taken is None:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None) as deadline:
+                    deadlines.add(deadline)
+                    tokens = await server.work(prompt)
+                    deadlines.discard(deadline)
+        while deadlines and server.time_taken is not None:
+            deadlines.pop().reschedule(now())
+        return Reply(prompt.split()[-1], output_tokens=tokens)
 
     async with scripted_model(script) as model:
+        model.requests = deque(maxlen=0)  # Keeping them would slow this process's collector.
         with tempfile.TemporaryDirectory() as folder:
             await run_rows(Path(folder), model.url, rows)
     assert model.answered == rows * len(STEPS), f"{model.answered} calls for {rows} rows"
-    return (moments[-1] - moments[0]) / mean_seconds
+    return server.time_taken
 
 
 async def run_rows(data_dir, url, rows):
@@ -108,18 +144,28 @@ def best_of(run, slots, rows, factors):
     return min((run(slots, rows, size), size) for size in sizes)
 
 
-def measure(slots, options):
-    """Print one line of shares of the best fixed concurrency's throughput, and return Baton's."""
+def measure(options, slots):
+    """Print shares of the best fixed concurrency's throughput, and return Baton's."""
     rows = options.rows or ROWS_BY_SLOTS.get(slots, 40 * slots)
-    best, concurrency = best_of(fixed_concurrency, slots, rows, SWEEP)
-    batched, size = best_of(lock_step, slots, rows, (1, 2, 3, 4, 6))
+    best, concurrency = best_of(fixed_concurrency, slots, rows, CONCURRENCY_PER_SLOT)
+    batched, size = best_of(lock_step, slots, rows, BATCH_ROWS_PER_SLOT)
     share = best / admission_alone(slots, rows)
-    line = f"{slots} slots, {rows} rows: fixed {concurrency} 100%, admission alone {share:.1%}, "
-    if not options.simulated:
-        share = best / uvloop.run(whole_stack(slots, rows, options.calls_per_second))
-        line += f"whole stack {share:.1%}, "
-    print(f"{line}lock-step batches of {size} {best / batched:.1%}", flush=True)
-    return share
+    print(
+        f"{slots} slots, {rows} rows: fixed {concurrency} 100%, admission alone {share:.1%}, "
+        f"lock-step batches of {size} {best / batched:.1%}",
+        flush=True,
+    )
+    if options.simulated:
+        return share
+    mean_seconds, cpu_before_s = options.seconds / best, time.process_time()
+    taken = uvloop.run(whole_stack(slots, rows, mean_seconds))
+    busy = (time.process_time() - cpu_before_s) / (taken * mean_seconds)
+    print(
+        f"{slots} slots, {rows} rows: whole stack {best / taken:.1%}, "
+        f"with calls of {mean_seconds:.1f} s on average, using {busy:.0%} of a core",
+        flush=True,
+    )
+    return best / taken
 
 
 def main():
@@ -128,14 +174,16 @@ def main():
     parser.add_argument("--rows", type=int, help="default: 40 to 100 for each slot")
     parser.add_argument("--simulated", action="store_true", help="leave out the real-time run")
     parser.add_argument(
-        "--calls-per-second",
+        "--seconds",
         type=float,
-        default=100,
-        help="the full server's rate in the real-time run, which this machine must keep up with",
+        default=360,
+        help="how long the best fixed concurrency would take in real time; "
+        "raise it if a size needs nearly a whole core",
     )
     options = parser.parse_args()
-    if min([measure(slots, options) for slots in options.slots]) < TARGET:
-        sys.exit(f"Baton fell short of {TARGET:.0%}")
+    with ProcessPoolExecutor(len(options.slots)) as pool:
+        if min(pool.map(partial(measure, options), options.slots)) < TARGET:
+            sys.exit(f"Baton fell short of {TARGET:.0%}")
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ class SlotServer:
 
     def __init__(self, slots, mean_seconds):
         self._slots = slots
-        self._mean_seconds = mean_seconds
+        self.mean_seconds = mean_seconds
         self._free = asyncio.Semaphore(slots)
         self._present = 0
 
@@ -29,7 +29,7 @@ class SlotServer:
         try:
             async with self._free:
                 excess = max(self._present / self._slots - 1, 0)
-                await asyncio.sleep(self._mean_seconds * length * (1 + excess / 2))
+                await asyncio.sleep(self.mean_seconds * length * (1 + excess / 2))
         finally:
             self._present -= 1
         return math.ceil(length * _MEAN_TOKENS)
