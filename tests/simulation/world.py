@@ -6,6 +6,7 @@ put it to sleep and give its message to another, or do anything else.
 """
 
 import random
+from collections import Counter
 from dataclasses import dataclass, field
 from unittest import mock
 
@@ -32,6 +33,9 @@ class Process:
     steps: object = None
     message: Message | None = None
     hop: bytes = b""
+    baton: Baton | None = None
+    leg: list = field(default_factory=list)
+    """The processes of one worker that hold the same delivery, this one included."""
     effect: object = None
     """What it does next."""
     began: int = 0
@@ -58,9 +62,11 @@ class World:
         self._input = b'"%s"' % (b" " * rng.choice([0, 0, 0, 5 * limits.KIB]))
         self._fault_rate = rng.choice([0.01, 0.05, 0.15])
         self._poisoned_node = rng.randint(2, 6) if rng.random() < 0.05 else None
+        self._keep_rate = rng.choice([0, 0.5, 0.9, 1])
         self._may_cancel = rng.random() < 0.2
         self._processes, self._current = [], None
         self._recorded, self._excused = {}, set()
+        self._deliveries = Counter()
 
     def run(self):
         self.broker.trouble = self.rng.choice([0, 0.05, 0.2])
@@ -133,6 +139,8 @@ class World:
                 broker.do(effects.Send(dispatches[:1]))
                 process.effect = effects.Send(dispatches[1:])
                 return None
+            case effects.Offer():
+                answer = process.message is not None and self.rng.random() < self._keep_rate
             case effects.Halt(stop):
                 self._halt(stop)
             case _:
@@ -168,36 +176,51 @@ class World:
 
     def _kill(self, process):
         self._tell(f"{process.name}: dies")
-        self._processes.remove(process)
-        self._excused |= process.litter
         self._release(process)
+        for each in process.leg or [process]:
+            self._processes.remove(each)
+            self._excused |= each.litter
         if process.name == "gateway":  # The client repeats its request.
             self._submit()
 
     def _release(self, process):
-        if process.message and process.message.holder is process:
+        if process.message and process.message.holder is process.leg:
             process.message.holder = None
 
     def _deliver(self, message):
         message.deliveries += 1
         if isinstance(message.body, Baton):
-            name = f"worker {message.body.hop[:2].hex()}/{message.deliveries}"
-            process = message.holder = Process(name, message=message, hop=message.body.hop)
-            self._start(process, self._work(process))
+            self._deliveries[message.body.hop] += 1
+            message.holder = []
+            self._take_up(message.body, message, message.holder)
         else:
-            process = message.holder = Process(f"recorder {message.revision}", message=message)
+            process = Process(f"recorder {message.revision}", message=message)
+            message.holder = process.leg
             self._start(process, self._record(process, message.body))
 
+    def _take_up(self, baton, message, leg):
+        name = f"worker {baton.hop[:2].hex()}/{message.deliveries}"
+        process = Process(name, message=message, hop=baton.hop, baton=baton, leg=leg)
+        leg.append(process)
+        self._start(process, self._work(process))
+
     def _work(self, process, halted=False):
-        message, now = process.message, self.broker.now
-        fresh = not halted and now - message.body.committed_at < limits.FRESH_BATON_S
-        # With no duplicate window, a slow sender's fresh baton can arrive after a copy of it.
-        process.misled |= fresh and message.deliveries == 1 and not self.broker.window_s
-        delivery = protocol.Delivery(str(self.rng.random()), message.deliveries, fresh, now)
+        message, baton, now = process.message, process.baton, self.broker.now
+        kept = baton is not message.body
+        number = 1 if kept else message.deliveries
+        fresh = not halted and now - baton.committed_at < limits.FRESH_BATON_S
+        # With no duplicate window, a slow sender's fresh baton can arrive after a copy of it. And
+        # a worker that has lost the baton that it held learns so only when it next commits.
+        outrun = not self.broker.window_s or (kept and self._deliveries[message.body.hop] > 1)
+        process.misled |= fresh and number == 1 and outrun
+        delivery = protocol.Delivery(str(self.rng.random()), number, fresh, now, message.body.hop)
         assert message.body.ByteSize() < limits.BATON_STATE_BYTES + limits.KIB, "bounded: a baton"
-        yield from protocol.carry(message.body, delivery)
+        for each in (yield from protocol.carry(baton, delivery)):
+            self._take_up(each, message, process.leg)
         yield "acknowledge"
-        self.broker.ack(message)
+        process.leg.remove(process)
+        if not process.leg:
+            self.broker.ack(message)
 
     def _record(self, process, entry):
         """What the recorder service does with an entry."""
@@ -251,7 +274,7 @@ class World:
 
         def deliver():
             yield effects.Send([dispatch])
-            delivery = protocol.Delivery("", 1, False, self.broker.now)
+            delivery = protocol.Delivery("", 1, False, self.broker.now, hop.id)
             yield from protocol.carry(dispatch.baton, delivery)
 
         self._start(Process("person", hop=hop.id), deliver())
@@ -259,6 +282,7 @@ class World:
     def _halt(self, stop):
         for process in list(self._processes):
             named = not stop.hops or process.hop in stop.hops
+            named &= process in self._processes
             if named and isinstance(process.effect, effects.Perform) and self.rng.random() < 0.5:
                 process.steps = self._work(process, halted=True)
                 self._resume(process, None)
@@ -283,7 +307,8 @@ class World:
             broker.messages.append(Message(copy))
         elif fault == "outage":
             for process in list(self._processes):
-                self._kill(process)
+                if process in self._processes:
+                    self._kill(process)
             broker.now += 1000
             broker.fire_timers()
         elif fault == "resubmit":

@@ -26,14 +26,14 @@ class Dispatch(NamedTuple):
     baton: Baton
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Read:
     """The ledger's latest Record, or None if there is no such ledger."""
 
     key: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class TakeTurn:
     """Wait until no hop of this task is committing in this process. The latest Record that one
     of them saw, or None. Only saves wasted writes: answering None at once is always correct."""
@@ -41,7 +41,7 @@ class TakeTurn:
     key: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Append:
     """Add an entry if the ledger is still at that revision, 0 meaning that there is no ledger.
     The new revision, or None. It may be None although the entry was added."""
@@ -50,7 +50,7 @@ class Append:
     revision: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Put:
     """Store large values."""
 
@@ -58,7 +58,7 @@ class Put:
     blobs: Blobs
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Get:
     """A large value's bytes, or None if it has been cleared away."""
 
@@ -66,7 +66,7 @@ class Get:
     value: Value
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Perform:
     """Do the hop's work. A Report."""
 
@@ -77,14 +77,21 @@ class Perform:
     """Whether this delivery holds the claim, and so may cause the hop's side effect."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
+class Offer:
+    """Whether this worker would do these hops itself. Any answer is correct."""
+
+    hops: Sequence[Hop]
+
+
+@dataclass(slots=True)
 class Send:
     """Queue batons durably."""
 
     dispatches: Sequence[Dispatch]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Schedule:
     """Durably arrange for a baton to be queued at a time, in seconds since the epoch."""
 
@@ -92,35 +99,35 @@ class Schedule:
     at: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Halt:
     """Tell all workers to abandon hops. Only saves work, so it may be lost."""
 
     stop: Stop
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ReadTombstone:
     """The run of the recorded task with that key, or None."""
 
     key: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Bury:
     """Write a recorded task's tombstone."""
 
     header: Header
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Discard:
     """Remove a run's large values and timers."""
 
     run: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Erase:
     """Remove a ledger, up to and including that revision."""
 
@@ -135,6 +142,7 @@ Effect: TypeAlias = (
     | Put
     | Get
     | Perform
+    | Offer
     | Send
     | Schedule
     | Halt

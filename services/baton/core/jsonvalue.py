@@ -3,6 +3,8 @@
 import json
 from typing import Any, TypeAlias
 
+from pydantic_core import from_json
+
 Json: TypeAlias = Any
 """None, bool, int, float, str, or lists and string-keyed dicts of those."""
 
@@ -11,7 +13,7 @@ def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not a JSON number")
 
 
-# The standard library, because faster parsers turn integers past 64 bits into floats.
+# The standard library, because faster encoders write NaN as null, or take sets and dates.
 _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 _DECODER = json.JSONDecoder(parse_constant=_refuse_constant)
 
@@ -23,6 +25,10 @@ def dumps(value: Json) -> str:
 
 def loads(text: str | bytes) -> Json:
     """Parse JSON text. Raises ValueError if it is not JSON."""
+    try:
+        return from_json(text, allow_inf_nan=False, cache_strings="keys")
+    except (ValueError, TypeError):
+        pass  # The slower parser goes deeper, takes lone surrogates, and has the clearer errors.
     try:
         return _DECODER.decode(text if isinstance(text, str) else text.decode())
     except RecursionError:

@@ -18,9 +18,8 @@ class Lane(StrEnum):
     BATCH = "batch"
     BATCH_NEW = "batch-new"
 
-    @property
-    def is_batch(self) -> bool:
-        return self in (Lane.BATCH, Lane.BATCH_NEW)
+    def __init__(self, value: str) -> None:
+        self.is_batch = value.startswith("batch")
 
 
 _SERVICES = {

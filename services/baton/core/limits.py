@@ -81,7 +81,9 @@ MAX_SPEAKER_TOOL_TURNS = 16
 MAX_REPEATED_TURNS = 3
 """A model that makes the same calls and gets the same results this often is stopped."""
 SUSPECT_DELIVERIES = 4
-"""A hop delivered this often may be what kills its workers, and runs apart from other suspects."""
+"""A hop delivered this often may be what kills its workers."""
+SUSPECTS_AT_ONCE = 32
+"""In one process, on their first start under suspicion. After that, each runs alone."""
 MAX_DELIVERIES = 12
 """A baton that cannot even be failed by then becomes a dead letter."""
 MAX_STRIKES = 3
@@ -248,6 +250,10 @@ BATON_STATE_BYTES = 32 * KIB
 """A larger state is left out of batons, and read from the ledger."""
 FRESH_BATON_S = 3.0
 """An older baton's task may have been cancelled meanwhile, so its ledger is read first."""
+LEG_S = 5.0
+"""How long a worker goes on keeping a task's next hops, before it queues one for any replica."""
+MAX_KEPT_HOPS = 8
+"""More hops than this from one commit are queued, so that they spread over the replicas."""
 BROKER_REPLY_S = 5.0
 """A request that the broker has not answered by then is sent again."""
 INTAKE_WATERMARK = 0.8

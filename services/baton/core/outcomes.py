@@ -12,12 +12,12 @@ from baton.v1.event_pb2 import Event
 from baton.v1.task_pb2 import Answer, Question
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Skipped:
     """The step's `when` is false."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Entered:
     """The step is to run, over these items if it has an `each`."""
 
@@ -25,7 +25,7 @@ class Entered:
     count: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Produced:
     """There is an output, and nothing is left to check."""
 
@@ -36,7 +36,7 @@ class Produced:
     """False if the step's `keep` is."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Proposed:
     """There is an output, which the verifier has yet to see."""
 
@@ -44,7 +44,7 @@ class Proposed:
     trail: Value | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Failed:
     """The attempt failed, perhaps with an output that was rejected."""
 
@@ -56,7 +56,7 @@ class Failed:
     """What `keep` makes of the output, should it be accepted after all."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Turned:
     """A model took a turn. The next one follows once these tools have been called."""
 
@@ -64,28 +64,28 @@ class Turned:
     tools: Sequence[str] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Returned:
     """A tool that a model called gave a result or an error."""
 
     result: Value
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Asked:
     """The hop cannot go on without a person."""
 
     question: Question
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Heard:
     """The hop's question has its answer."""
 
     answer: Answer
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Devised:
     """The planner has a plan for a goal."""
 
@@ -93,7 +93,7 @@ class Devised:
     goal: Value
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Intends:
     """The hop is about to cause a side effect, and must claim it first."""
 

@@ -10,11 +10,15 @@ one's own hop is no longer pending and its successors are. So:
 - A task ends once, since its last entry has nothing pending. When the ledger is later erased,
   no revision that anybody holds can match again.
 
+A worker may keep its successors rather than send their batons, which halves the writes. It then
+leaves the baton that it holds unacknowledged until they have committed too. Whoever else receives
+that baton commits that they are kept no longer, and sends theirs.
+
 None of this relies on the broker's duplicate window, on clocks, or on a dead worker staying dead.
 These procedures do no I/O: they yield effects, for the runtime or a simulator to carry out.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from baton.core import limits, routing
@@ -26,6 +30,7 @@ from baton.core.effects import (
     Erase,
     Get,
     Halt,
+    Offer,
     Perform,
     Procedure,
     Put,
@@ -57,6 +62,8 @@ class Delivery(NamedTuple):
     fresh: bool
     """Whether it was sent so recently that its task is very likely as it says."""
     at: float
+    held: bytes
+    """The hop of the baton that is yet to be acknowledged. For a kept hop, an ancestor."""
 
 
 def submit(header: Header, plan: Value, blobs: Blobs) -> Procedure[bool]:
@@ -77,14 +84,18 @@ def submit(header: Header, plan: Value, blobs: Blobs) -> Procedure[bool]:
     elif record and revision:
         yield from _hand_on(record, record.state.pending, draft.at)
     elif record:  # Whoever came first may have died before sending anything.
-        yield from _replay(record, bytes.fromhex(record.state.header.run))
+        origin = bytes.fromhex(record.state.header.run)
+        yield from _replay(record, origin, origin)
     if blobs and (buried_run or run != header.run):
         yield Discard(header.run)
     return run == header.run
 
 
-def carry(baton: Baton, delivery: Delivery) -> Procedure[None]:
-    """Take a baton through its hop. Afterwards, and only then, it may be acknowledged."""
+def carry(baton: Baton, delivery: Delivery) -> Procedure[Sequence[Baton]]:
+    """Take a baton through its hop. Returns the batons that were kept, to be carried in turn.
+
+    When none is left to carry, and only then, the held baton may be acknowledged.
+    """
     record: Record | None
     if delivery.fresh and delivery.number == 1 and baton.HasField("state"):
         record = Record(baton.state, baton.revision)
@@ -92,17 +103,17 @@ def carry(baton: Baton, delivery: Delivery) -> Procedure[None]:
         record = yield from _read(baton.key, baton.revision)
     hop = find_hop(record.state, baton.hop) if record else None
     if record is None or hop is None:
-        yield from _replay(record, baton.hop)
-        return
+        yield from _replay(record, baton.hop, delivery.held)
+        return ()
     plans = yield from _load_plans(record.state, hop)
     if plans is None:
-        return
+        return ()
     report: Report | None
     if hop.HasField("question"):
         report = Report(Heard(baton.answer), delivery.at)
     else:
         record, report = yield from _perform(record, hop, plans, delivery)
-    yield from _conclude(record, baton.hop, report, plans)
+    return (yield from _conclude(record, baton.hop, delivery.held, report, plans))
 
 
 def cancel(key: str, at: float) -> Procedure[None]:
@@ -127,20 +138,15 @@ def retire(header: Header, revision: int) -> Procedure[None]:
 
 def answer_baton(record: Record, hop: Hop, answer: Answer) -> Dispatch:
     """The baton that brings an answer to a waiting hop."""
-    header = record.state.header
-    baton = Baton(
-        format=FORMAT, key=header.key, hop=hop.id, revision=record.revision, answer=answer
-    )
-    return Dispatch(header, hop, baton)
+    baton = _baton(record, hop)
+    baton.answer.CopyFrom(answer)
+    return Dispatch(record.state.header, hop, baton)
 
 
 def pending_batons(record: Record) -> list[Dispatch]:
     """The batons that should be in the queues, for a task whose own were taken out."""
-    header = record.state.header
     return [
-        Dispatch(
-            header, hop, Baton(format=FORMAT, key=header.key, hop=hop.id, revision=record.revision)
-        )
+        Dispatch(record.state.header, hop, _baton(record, hop))
         for hop in record.state.pending
         if not hop.HasField("question")
     ]
@@ -162,7 +168,7 @@ def _load_plans(state: State, hop: Hop) -> Procedure[dict[bytes, bytes] | None]:
 def _perform(
     record: Record, hop: Hop, plans: dict[bytes, bytes], delivery: Delivery
 ) -> Procedure[tuple[Record, Report | None]]:
-    """Do the work. There is no report if the hop turns out to have been committed or stopped."""
+    """Do the work. There is no report if the hop is over, or needs a baton of its own."""
     if delivery.number >= limits.SUSPECT_DELIVERIES:
         if hop.strikes >= limits.MAX_STRIKES and not hop.claim:
             message = f"the worker died or froze each of the last {hop.strikes} times that it ran"
@@ -173,6 +179,8 @@ def _perform(
     report: Report = yield Perform(record.state, hop, plans)
     if not isinstance(report.outcome, Intends):
         return record, report
+    if hop.id != delivery.held:  # `_replay` takes a claim to show that the hop has a baton.
+        return record, None
 
     question = report.outcome.if_claimed
 
@@ -212,9 +220,9 @@ def _mark(
 
 
 def _conclude(
-    record: Record, hop_id: bytes, report: Report | None, plans: dict[bytes, bytes]
-) -> Procedure[None]:
-    """Commit the report and send its successors, or else send those of whoever came first."""
+    record: Record, hop_id: bytes, held: bytes, report: Report | None, plans: dict[bytes, bytes]
+) -> Procedure[Sequence[Baton]]:
+    """Commit the report and hand on its successors, or else those of whoever came first."""
     header = record.state.header
     stored = bool(report and report.blobs)
     if report and report.blobs:
@@ -227,16 +235,31 @@ def _conclude(
         if draft.blobs:
             stored = True
             yield Put(header.run, draft.blobs)
+        successors = [each for each in draft.state.pending if each.parent == hop_id]
+        keeping = _may_keep(hop, held, successors) and (yield Offer(successors))
+        for each in successors:
+            each.guarantor, each.kept = held, keeping
         if revision := (yield Append(draft.entry, record.revision)):
+            record = Record(draft.state, revision)
             if draft.stopped:
                 yield Halt(Stop(key=header.key, hops=draft.stopped))
-            successors = [hop for hop in draft.state.pending if hop.parent == hop_id]
-            yield from _hand_on(Record(draft.state, revision), successors, report.at)
-            return
+            if keeping:
+                return [_baton(record, each, report.at) for each in successors]
+            yield from _hand_on(record, successors, report.at)
+            return ()
         record = yield from _catch_up(record)
-    yield from _replay(record, hop_id)
+    yield from _replay(record, hop_id, held)
     if stored:
         yield from _tidy(header)
+    return ()
+
+
+def _may_keep(hop: Hop, held: bytes, successors: Sequence[Hop]) -> bool:
+    # Once a hop is kept no longer, somebody else may have acknowledged the held baton.
+    is_guaranteed = hop.id == held or (hop.kept and hop.guarantor == held)
+    # An answer is carried by the gateway too, and the loser would undo the winner's keeping.
+    asking = any(each.HasField("question") for each in (hop, *successors))
+    return is_guaranteed and bool(successors) and not asking
 
 
 def _await_turn(record: Record) -> Procedure[Record]:
@@ -264,35 +287,52 @@ def _read(key: str, revision: int) -> Procedure[Record | None]:
     return record
 
 
-def _replay(record: Record | None, parent: bytes) -> Procedure[None]:
-    """Send again a committed hop's successors that have yet to commit."""
+def _replay(record: Record | None, hop_id: bytes, held: bytes) -> Procedure[None]:
+    """Send the batons that a hop's worker owes, or may have died owing."""
+
+    def is_owed(hop: Hop) -> bool:
+        if hop.claim:  # Its baton has evidently arrived. A second would only cast doubt on that.
+            return False
+        if hop_id == held:
+            return held in (hop.parent, hop.guarantor)
+        return hop.guarantor == held and hop_id in (hop.id, hop.parent)
+
+    while record and any(hop.kept and is_owed(hop) for hop in record.state.pending):
+        entry = Entry(state=record.state)
+        for hop in filter(is_owed, entry.state.pending):
+            hop.kept = False
+        revision = yield Append(entry, record.revision)
+        record = Record(entry.state, revision) if revision else (yield from _catch_up(record))
     if record is None:
         return
     if record.state.HasField("result"):
         yield Halt(Stop(key=record.state.header.key))
-    # A claimed hop's baton has evidently arrived, and a second would only cast doubt on the first.
-    successors = [hop for hop in record.state.pending if hop.parent == parent and not hop.claim]
-    yield from _hand_on(record, successors, None)
+    yield from _hand_on(record, list(filter(is_owed, record.state.pending)), None)
 
 
-def _hand_on(record: Record, hops: Iterable[Hop], committed_at: float | None) -> Procedure[None]:
+def _hand_on(record: Record, hops: Sequence[Hop], committed_at: float | None) -> Procedure[None]:
     """Send batons. Only those straight from their commit carry the state; others may be copies."""
     header = record.state.header
+    if hops and record.state.ByteSize() > limits.BATON_STATE_BYTES:
+        committed_at = None
     dispatches = []
     for hop in hops:
         if not hop.HasField("question"):
-            baton = Baton(format=FORMAT, key=header.key, hop=hop.id, revision=record.revision)
-            dispatches.append(Dispatch(header, hop, baton))
+            dispatches.append(Dispatch(header, hop, _baton(record, hop, committed_at)))
         elif hop.question.HasField("expire_time"):
             expiry = answer_baton(record, hop, Answer(expired=True))
             yield Schedule(expiry, hop.question.expire_time.seconds)
             yield from _tidy(header)
-    if committed_at is not None and record.state.ByteSize() <= limits.BATON_STATE_BYTES:
-        for dispatch in dispatches:
-            dispatch.baton.state.CopyFrom(record.state)
-            dispatch.baton.committed_at = committed_at
     if dispatches:
         yield Send(dispatches)
+
+
+def _baton(record: Record, hop: Hop, committed_at: float | None = None) -> Baton:
+    baton = Baton(format=FORMAT, key=record.state.header.key, hop=hop.id, revision=record.revision)
+    if committed_at is not None:
+        baton.state.CopyFrom(record.state)
+        baton.committed_at = committed_at
+    return baton
 
 
 def _tidy(header: Header) -> Procedure[None]:

@@ -39,7 +39,9 @@ async def serve(mesh: Mesh, pools: Collection[str] = ()) -> AsyncIterator[None]:
         for pool in pools or known:
             specs = (spec for spec in toolbox.specs.values() if tools.pool_of(spec.name) == pool)
             await publish_pool(mesh, pool, specs)
-        await stack.enter_async_context(working(mesh, "executor", executor.perform, pools or known))
+        acting = {name for name, spec in toolbox.specs.items() if spec.side_effects}
+        worker = working(mesh, "executor", executor.perform, pools or known, acting)
+        await stack.enter_async_context(worker)
         await stack.enter_async_context(mesh.vital(mesh.ledgers.queues.sweep_timers()))
         yield
 

@@ -30,7 +30,7 @@ async def deliver_answer(
             dispatch = protocol.answer_baton(record, hop, answer)
             # Queued first, so that an executor finishes the job if this process dies.
             await patiently(ledgers.queues.send, [dispatch])
-            delivery = protocol.Delivery(token="", number=1, fresh=False, at=time.time())
+            delivery = protocol.Delivery("", number=1, fresh=False, at=time.time(), held=hop.id)
             await ledgers.run(protocol.carry(dispatch.baton, delivery))
     async for event in views.events(header.tenant, header.task_id, after, follow=False):
         if event.answered.question_id == question_id:

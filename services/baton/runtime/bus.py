@@ -10,6 +10,7 @@ import itertools
 import json
 import random
 import ssl
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
@@ -18,6 +19,7 @@ import nats.errors
 import structlog
 from nats.aio.client import Client
 from nats.aio.msg import Msg as Msg
+from pydantic_core import from_json
 
 from baton.config.settings import Settings
 from baton.core import limits
@@ -68,7 +70,8 @@ class Bus:
         self._client = client
         self._inbox = client.new_inbox()
         self._tokens = itertools.count()
-        self._awaited: dict[str, asyncio.Future[Msg | None]] = {}
+        self._awaited: dict[str, tuple[float, asyncio.Future[bytes]]] = {}
+        """Requests by their inboxes, each with its deadline."""
 
     @property
     def connected(self) -> bool:
@@ -163,30 +166,34 @@ class Bus:
     async def _ask(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> Json:
         if not self._client.is_connected:
             raise BatonError(Code.UNAVAILABLE, "NATS is unreachable")
-        loop = asyncio.get_running_loop()
         inbox = f"{self._inbox}.{next(self._tokens)}"
-        awaited = self._awaited[inbox] = loop.create_future()
-        timer = loop.call_later(limits.BROKER_REPLY_S, self._settle, inbox, None)
+        awaited = asyncio.get_running_loop().create_future()
+        self._awaited[inbox] = time.monotonic() + limits.BROKER_REPLY_S, awaited
         try:
             await self.send(subject, data, inbox, headers)
             reply = await awaited
         finally:
-            timer.cancel()
             self._awaited.pop(inbox, None)
-        if reply is None or not reply.data:
+        if not reply:
             raise BatonError(Code.UNAVAILABLE, "NATS JetStream is not answering")
-        answer = json.loads(reply.data.decode())
+        answer = from_json(reply, cache_strings="keys")
         if "error" in answer:
             raise BrokerError(answer["error"])
         return answer
 
-    def _settle(self, inbox: str, reply: Msg | None) -> None:
-        awaited = self._awaited.pop(inbox, None)
-        if awaited is not None and not awaited.done():
-            awaited.set_result(reply)
-
     async def _receive_reply(self, reply: Msg) -> None:
-        self._settle(reply.subject, reply)
+        _, awaited = self._awaited.get(reply.subject, (0, None))
+        if awaited is not None and not awaited.done():
+            awaited.set_result(reply.data)
+
+    async def _expire(self) -> None:
+        """Give up on unanswered requests. A timer for each would cost as much as the request."""
+        while True:
+            await asyncio.sleep(limits.BROKER_REPLY_S / 5)
+            now = time.monotonic()
+            for deadline, awaited in self._awaited.values():
+                if deadline < now and not awaited.done():
+                    awaited.set_result(b"")
 
 
 async def patiently(operation: Callable[..., Awaitable[T]], *args: Any) -> T:
@@ -226,7 +233,7 @@ async def connect(
     await _dial(client, url, credentials, wait_s)
     bus = Bus(client)
     try:
-        async with bus.listen(f"{bus._inbox}.*", bus._receive_reply):
+        async with bus.listen(f"{bus._inbox}.*", bus._receive_reply), background(bus._expire()):
             yield bus
     finally:
         await bus.flush()

@@ -1,36 +1,32 @@
-"""Taking one delivered baton through its hop, whatever goes wrong with it."""
+"""Taking one baton through its hop, within its time and unless it is stopped."""
 
 import asyncio
 import itertools
 import os
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 import structlog
 from cachetools import TTLCache
-from google.protobuf.message import DecodeError
+from prometheus_client import Histogram
 
 from baton.core import limits, protocol
 from baton.core.effects import Perform
 from baton.core.errors import BatonError, Code
 from baton.core.outcomes import Failed, Intends, Outcome, Report
+from baton.core.tree import find_hop
 from baton.mesh.v1.baton_pb2 import Baton, Stop
 from baton.runtime import trace_context
-from baton.runtime.bus import Msg
-from baton.runtime.consumer import Consumer, Delivered
-from baton.runtime.dead_letters import set_aside
+from baton.runtime.bus import Msg, patiently
 from baton.runtime.job import Job
+from baton.runtime.ledgers import Keeps
 from baton.runtime.mesh import Mesh
 
 log = structlog.get_logger()
 
 Performer = Callable[[Job], Awaitable[Outcome | Intends]]
 """What a service does with a hop. A BatonError that it raises fails the attempt."""
-
-_RETRY_S = 1.0
-_NEWER_FORMAT_RETRY_S = 10.0
 
 
 class _Stopped(Exception):
@@ -54,17 +50,19 @@ class _Carried:
 
 
 class Carrier:
-    """Runs the protocol for each baton of one service."""
+    """Runs the protocol for each baton of one worker."""
 
-    def __init__(self, mesh: Mesh, perform: Performer) -> None:
+    def __init__(self, mesh: Mesh, perform: Performer, seconds: Histogram) -> None:
         self._mesh = mesh
+        self._seconds = seconds
+        self.together = mesh.ledgers.together
         self._performer = perform
         replica = os.urandom(8).hex()
         self._tokens = (f"{replica}-{number}" for number in itertools.count())
         self._carried: dict[str, set[_Carried]] = {}
         self._stopped_lately: TTLCache[str, bool] = TTLCache(100_000, 2 * limits.FRESH_BATON_S)
         self._listening_since = time.time()
-        # Suspects run one at a time, so that only the one that kills the process is blamed.
+        self._suspects = asyncio.Semaphore(limits.SUSPECTS_AT_ONCE)
         self._isolation = asyncio.Lock()
 
     async def hear_stop(self, message: Msg) -> None:
@@ -75,47 +73,46 @@ class Carrier:
             if not hops or carried.hop in hops:
                 carried.stop()
 
-    async def handle(self, consumer: Consumer, delivered: Delivered) -> None:
-        """Settle a message: acknowledge it, have it come again, or set it aside."""
-        try:
-            baton = Baton.FromString(delivered.data)
-            if not (baton.format and baton.key.isalnum() and baton.key.isascii()):
-                raise DecodeError("it is not a baton")
-            if baton.format > protocol.FORMAT:  # Mid-upgrade: a newer replica will take it.
-                await consumer.nak(delivered, _NEWER_FORMAT_RETRY_S)
-                return
-            suspect = delivered.deliveries >= limits.SUSPECT_DELIVERIES
-            async with self._isolation if suspect else nullcontext():
-                await self._carry(baton, delivered.deliveries)
-        except DecodeError as error:
-            await set_aside(self._mesh.bus, delivered, f"cannot be decoded: {error}")
-        except Exception as error:
-            log.exception("a hop could not be committed", subject=delivered.subject)
-            if delivered.deliveries < limits.MAX_DELIVERIES:
-                await consumer.nak(delivered, _RETRY_S)
-                return
-            await set_aside(self._mesh.bus, delivered, f"{type(error).__name__}: {error}")
-        await consumer.ack(delivered)
+    async def carry(
+        self, baton: Baton, deliveries: int, held: bytes, keeps: Keeps
+    ) -> Sequence[Baton]:
+        """Returns the batons that were kept. `held` is as in `protocol.Delivery`."""
+        if deliveries < limits.SUSPECT_DELIVERIES:
+            return await self._carry(baton, deliveries, held, keeps)
+        # A crash makes suspects of all who were there. Groups clear most of them quickly, and then
+        # running alone leaves the blame with the one that kills the process.
+        record = await patiently(self._mesh.ledgers.read, baton.key)
+        hop = find_hop(record.state, baton.hop) if record else None
+        async with self._isolation if hop and hop.strikes else self._suspects:
+            return await self._carry(baton, deliveries, held, keeps)
 
-    async def _carry(self, baton: Baton, deliveries: int) -> None:
-        carried = _Carried(baton.hop)
-        siblings = self._carried.setdefault(baton.key, set())
+    async def _carry(
+        self, baton: Baton, deliveries: int, held: bytes, keeps: Keeps
+    ) -> Sequence[Baton]:
+        key, carried, began = baton.key, _Carried(baton.hop), time.monotonic()
+        perform = partial(self._perform, carried)
+        siblings = self._carried.setdefault(key, set())
         siblings.add(carried)
         try:
             while True:
                 now = time.time()
                 since = max(now - limits.FRESH_BATON_S, self._listening_since)
-                fresh = baton.committed_at > since and baton.key not in self._stopped_lately
-                delivery = protocol.Delivery(next(self._tokens), deliveries, fresh, now)
+                fresh = baton.committed_at > since and key not in self._stopped_lately
+                delivery = protocol.Delivery(next(self._tokens), deliveries, fresh, now, held)
                 try:
                     procedure = protocol.carry(baton, delivery)
-                    return await self._mesh.ledgers.run(procedure, partial(self._perform, carried))
+                    kept = await self._mesh.ledgers.run(procedure, perform, keeps)
                 except _Stopped:  # The ledger has the last word, so look there.
                     carried.stopped = False
+                    continue
+                for each in kept:  # Word of any later stop is behind the commit's confirmation.
+                    each.committed_at = time.time()
+                return kept
         finally:
+            self._seconds.observe(time.monotonic() - began)
             siblings.remove(carried)
             if not siblings:
-                del self._carried[baton.key]
+                del self._carried[key]
 
     async def _perform(self, carried: _Carried, order: Perform) -> Report:
         job = Job(self._mesh, order)

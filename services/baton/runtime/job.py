@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 
 from cachetools import LRUCache
 
@@ -44,6 +43,8 @@ class Job:
         self.acted = False
         """To be set once a tool with side effects has succeeded."""
         self._plans = order.plans
+        self._program: Program | None = None
+        self._stored: tuple[Json, Value] | None = None
         self._calls_begun = 0
         self._began = time.monotonic()
         self._blobs = Blobs()
@@ -64,12 +65,14 @@ class Job:
         """What has been added to the trail so far."""
         return self._notes
 
-    @cached_property
+    @property
     def program(self) -> Program:
         """The plan that holds the step."""
-        return self.program_in(self.state.nodes[self.node.scope].run)
+        if self._program is None:
+            self._program = self.program_in(self.state.nodes[self.node.scope].run)
+        return self._program
 
-    @cached_property
+    @property
     def step(self) -> Step:
         return self.program.plan.steps[self.node.step]
 
@@ -107,7 +110,9 @@ class Job:
 
     def store(self, data: Json, what: str) -> Value:
         """The data as a value that an outcome can hold. `what` names it in an error."""
-        return self._blobs.wrap_json(data, what)
+        if self._stored is None or self._stored[0] is not data:  # A tool's result is an output too.
+            self._stored = data, self._blobs.wrap_json(data, what)
+        return self._stored[1]
 
     def store_trail(self, trail: Json) -> Value:
         """Like `store`, with room for a large prompt or call and a large answer together."""
@@ -224,6 +229,8 @@ class Job:
         return ".".join(map(str, counts)) if any(counts) else ""
 
     def _step_at(self, node: Node) -> Step:
+        if node.scope == self.node.scope:
+            return self.program.plan.steps[node.step]
         return self.program_in(self.state.nodes[node.scope].run).plan.steps[node.step]
 
 

@@ -1,17 +1,19 @@
 """Tasks' ledgers in JetStream, and the carrying out of the protocol's effects on them."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
+
+from google.protobuf.message import DecodeError
 
 from baton.core import effects, limits
 from baton.core.effects import Effect, Procedure, Record
 from baton.core.errors import BatonError, Code
 from baton.core.outcomes import Report
 from baton.core.values import Blobs
-from baton.mesh.v1.baton_pb2 import Entry, Header, State, Tombstone, Trail, Value
+from baton.mesh.v1.baton_pb2 import Entry, Header, Hop, State, Tombstone, Trail, Value
 from baton.runtime import metrics
 from baton.runtime.bus import Bus, Msg, patiently
 from baton.runtime.queues import Queues
@@ -19,9 +21,21 @@ from baton.runtime.store import Store
 from baton.runtime.streams import LEDGERS, TOMBSTONES
 
 T = TypeVar("T")
+Keeps = Callable[[Sequence[Hop]], bool]
+"""Answers an `effects.Offer`."""
 
 STOP_SUBJECT = "baton.stop"
 _LONGEST_PAUSE_S = 2.0
+_ENDS_A_TURN = (effects.Perform, effects.Send, effects.TakeTurn)
+
+
+def ends_task(data: bytes) -> bool:
+    """Whether a ledger's message may be its last. One that cannot be read at a glance may."""
+    try:
+        entry = Entry.FromString(data)
+    except DecodeError:
+        return True
+    return entry.state.HasField("result") or entry.HasField("overflow")
 
 
 class _Turns:
@@ -47,6 +61,7 @@ class Ledgers:
         self,
         procedure: Procedure[T],
         perform: Callable[[effects.Perform], Awaitable[Report]] | None = None,
+        keeps: Keeps | None = None,
     ) -> T:
         """Carry out a procedure's effects, waiting out any outage of the broker."""
         turn: _Turns | None = None
@@ -54,12 +69,14 @@ class Ledgers:
         try:
             while True:
                 effect = procedure.send(answer)
-                if turn and isinstance(effect, effects.Perform | effects.Send | effects.TakeTurn):
+                if turn and isinstance(effect, _ENDS_A_TURN):
                     turn.lock.release()
                     turn = None
                 if isinstance(effect, effects.Perform):
                     assert perform is not None
                     answer = await perform(effect)
+                elif isinstance(effect, effects.Offer):
+                    answer = keeps is not None and keeps(effect.hops)
                 elif isinstance(effect, effects.TakeTurn):
                     wanted = self._turns.setdefault(effect.key, _Turns())
                     await wanted.lock.acquire()
@@ -74,6 +91,12 @@ class Ledgers:
         finally:
             if turn:
                 turn.lock.release()
+
+    @contextmanager
+    def together(self, key: str) -> Iterator[object]:
+        """Remember the task's latest commit from this process, for the length of a block."""
+        turns = self._turns.setdefault(key, _Turns())  # Alive while this frame is.
+        yield turns
 
     async def read(self, key: str) -> Record | None:
         """A task's latest record, while it is in the broker."""
@@ -94,13 +117,16 @@ class Ledgers:
         return Tombstone.FromString(stored.data).run if stored else None
 
     @asynccontextmanager
-    async def changes(self, key: str) -> AsyncIterator[Callable[[], Awaitable[None]]]:
+    async def changes(
+        self, key: str, *, only_end: bool = False
+    ) -> AsyncIterator[Callable[[], Awaitable[None]]]:
         """A way to wait until the task's ledger is worth reading again."""
         changed = asyncio.Event()
         pause_s = _LONGEST_PAUSE_S
 
-        async def notice(_: Msg) -> None:
-            changed.set()
+        async def notice(message: Msg) -> None:
+            if not only_end or ends_task(message.data):
+                changed.set()
 
         async def wait() -> None:
             # A commit is overheard before it is stored, so look again soon after hearing one.

@@ -51,6 +51,9 @@ _ENDED = {
 }
 
 
+_decisions = cache(_DECISIONS.labels)
+
+
 @cache
 def _verdicts(kind: str, passed: bool) -> Counter:
     return _CHECKS.labels(kind, "passed" if passed else "failed")
@@ -65,7 +68,7 @@ def count_commit(entry: Entry) -> None:
         elif kind == "ended":
             _count_ending(entry.state)
         elif kind == "policy_decided":  # The policy sees only tools that exist.
-            _DECISIONS.labels(event.policy_decided.tool, event.policy_decided.decision).inc()
+            _decisions(event.policy_decided.tool, event.policy_decided.decision).inc()
         elif kind == "planned":
             plan = event.planned
             source = "reused" if plan.reused else "revised" if plan.revision else "written"

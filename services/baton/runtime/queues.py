@@ -8,6 +8,7 @@ from baton.config.tools import DEFAULT_POOL
 from baton.core import ids
 from baton.core.effects import Dispatch
 from baton.core.lanes import Lane, lane_of, service_of
+from baton.mesh.v1.baton_pb2 import Hop
 from baton.runtime import trace_context
 from baton.runtime.bus import Bus, patiently
 from baton.runtime.streams import HELD, HOPS
@@ -21,6 +22,10 @@ class Queues:
     def __init__(self, bus: Bus, pool_of: Callable[[str], str]) -> None:
         self._bus = bus
         self._pool_of = pool_of
+
+    def station_of(self, hop: Hop) -> tuple[str, str]:
+        """The service and pool that do a hop."""
+        return service_of(hop), self._pool_of(hop.tool) if hop.tool else DEFAULT_POOL
 
     async def send(self, dispatches: Sequence[Dispatch]) -> None:
         """Queue batons. Repeating this is harmless."""
@@ -70,8 +75,7 @@ class Queues:
 
     def _queue_of(self, dispatch: Dispatch) -> tuple[str, str, str]:
         header, hop, _ = dispatch
-        pool = self._pool_of(hop.tool) if hop.tool else DEFAULT_POOL
-        return service_of(hop), pool, lane_of(header, hop)
+        return *self.station_of(hop), lane_of(header, hop)
 
 
 def _once(message_id: str) -> dict[str, str]:

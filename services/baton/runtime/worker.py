@@ -1,4 +1,4 @@
-"""The loop that feeds a service with batons.
+"""The loop that feeds a service with batons, and settles each whatever goes wrong with it.
 
 It pulls only for free slots, so that what it cannot start stays available to other replicas.
 Free slots go to the lanes in order, as far as each is known to have a backlog. A lane with none
@@ -7,76 +7,84 @@ keeps a small standing pull, so that a new baton is taken at once.
 
 import asyncio
 import time
-from collections import deque
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Container, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, field
 from functools import partial
 
+import structlog
 from google.protobuf.message import DecodeError
-from prometheus_client import Histogram
 
 from baton.config.tools import DEFAULT_POOL
-from baton.core import limits
+from baton.core import limits, protocol
 from baton.core.errors import BatonError
 from baton.core.lanes import Lane
-from baton.mesh.v1.baton_pb2 import Baton
+from baton.mesh.v1.baton_pb2 import Baton, Hop
 from baton.runtime import metrics, trace_context
 from baton.runtime.carrier import Carrier, Performer
 from baton.runtime.consumer import TICK_S, Consumer, Delivered
+from baton.runtime.dead_letters import set_aside
 from baton.runtime.ledgers import STOP_SUBJECT
+from baton.runtime.leg import Leg
 from baton.runtime.mesh import Mesh
+from baton.runtime.slots import Slot, Slots
 from baton.runtime.streams import HOPS
 
+log = structlog.get_logger()
+
 _LARGEST_PULL = 256
-
-
-@dataclass(eq=False)
-class _Queue:
-    is_batch: bool
-    consumer: Consumer
-    seconds: Histogram
-    waiting: deque[Delivered] = field(default_factory=deque)
-    """Delivered to a standing pull after the slots had filled."""
+_RETRY_S = 1.0
+_NEWER_FORMAT_RETRY_S = 10.0
 
 
 class _Worker:
-    def __init__(self, mesh: Mesh, service: str, pool: str, carrier: Carrier) -> None:
-        self._bus = mesh.bus
-        self._carrier = carrier
-        self._traced = mesh.tracer is not None
-        self._slots = mesh.settings.workers.slots
-        self._batch_slots = self._slots - int(self._slots * limits.SINGLE_TASK_SHARE)
-        self._standing_pull = min(max(self._slots // 16, 1), 32)
-        self.queues = [
-            _Queue(
-                lane.is_batch,
-                Consumer(
-                    mesh.bus,
-                    HOPS,
-                    f"{service}_{pool}_{lane}",
-                    mesh.settings.nats.ack_wait_s,
-                    HOPS.subject(service, pool, lane),
-                ),
-                metrics.QUEUE_SECONDS.labels(service, pool, lane),
+    """One service's worker for one pool."""
+
+    def __init__(
+        self, mesh: Mesh, service: str, pool: str, perform: Performer, acting: Container[str]
+    ) -> None:
+        self._mesh = mesh
+        self._station = service, pool
+        self._acting = acting
+        self._changed = asyncio.Event()
+        self.carrier = Carrier(mesh, perform, metrics.HOP_SECONDS.labels(service, pool))
+        self.slots = Slots(mesh.settings.workers.slots, self._changed.set)
+        self.consumers = {
+            lane: Consumer(
+                mesh.bus,
+                HOPS,
+                f"{service}_{pool}_{lane}",
+                mesh.settings.nats.ack_wait_s,
+                HOPS.subject(service, pool, lane),
             )
             for lane in Lane
-        ]
-        self._running: dict[asyncio.Task[None], tuple[_Queue, Delivered]] = {}
-        self._running_batch = 0
-        self._changed = asyncio.Event()
-        self._seconds = metrics.HOP_SECONDS.labels(service, pool)
+        }
+        self._standing_pull = min(max(self.slots.free // 16, 1), 32)
+        self._legs: set[asyncio.Task[None]] = set()
+        self._returns: list[asyncio.Task[None]] = []
+        self._queued_s = {lane: metrics.QUEUE_SECONDS.labels(service, pool, lane) for lane in Lane}
         self._redeliveries = metrics.REDELIVERIES.labels(service, pool)
 
-    def receive(self, queue: _Queue, delivered: Delivered) -> None:
-        queue.waiting.append(delivered)
+    def receive(self, lane: Lane, delivered: Delivered) -> None:
+        leg = asyncio.create_task(self._work(delivered, self.slots.request(lane)))
+        leg.add_done_callback(partial(self._on_end, lane, delivered))
+        self._legs.add(leg)
         self._changed.set()
+
+    def would_keep(self, lane: Lane, hops: Sequence[Hop]) -> bool:
+        station_of = self._mesh.ledgers.queues.station_of
+        for hop in hops:
+            if hop.tool in self._acting or station_of(hop) != self._station:
+                return False
+        outranked = lane.is_batch and (self._behind(Lane.SINGLE) or self._behind(Lane.SINGLE_NEW))
+        if outranked or self.slots.closed or len(hops) > limits.MAX_KEPT_HOPS:
+            return False
+        # While batons are queued, no other replica is idle either.
+        return len(hops) <= self.slots.room(lane) + 1 or any(map(self._behind, Lane))
 
     async def feed(self) -> None:
         loop = asyncio.get_running_loop()
         while True:
             self._changed.clear()
-            self._start_waiting()
             await self._pull()
             tick = loop.call_later(TICK_S, self._changed.set)
             await self._changed.wait()
@@ -84,89 +92,106 @@ class _Worker:
 
     async def drain(self, timeout_s: float) -> None:
         """Hand back what has not started, and what does not finish in time."""
-        held = [(queue, delivered) for queue in self.queues for delivered in queue.waiting]
-        await asyncio.gather(*(self._hand_back(*each) for each in held))
-        if self._running:
-            await asyncio.wait(self._running, timeout=timeout_s)
-        unfinished = dict(self._running)
-        for task in unfinished:
-            task.cancel()
-        await asyncio.gather(*unfinished, return_exceptions=True)
-        await asyncio.gather(*(self._hand_back(*each) for each in unfinished.values()))
+        self.slots.close()
+        if self._legs:
+            await asyncio.wait(self._legs, timeout=timeout_s)
+        for leg in self._legs:
+            leg.cancel()
+        await asyncio.gather(*self._legs, return_exceptions=True)
+        await asyncio.gather(*self._returns)
 
-    def _room(self, queue: _Queue, free: int) -> int:
-        return min(free, self._batch_slots - self._running_batch) if queue.is_batch else free
-
-    def _start_waiting(self) -> None:
-        for queue in self.queues:
-            while queue.waiting and self._room(queue, self._slots - len(self._running)) > 0:
-                delivered = queue.waiting.popleft()
-                self._running_batch += queue.is_batch
-                self._running[asyncio.create_task(self._work(queue, delivered))] = queue, delivered
+    def _behind(self, lane: Lane) -> bool:
+        return bool(self.consumers[lane].backlog or self.slots.waiting(lane))
 
     async def _pull(self) -> None:
-        free = self._slots - len(self._running)
-        for queue in self.queues:
-            consumer = queue.consumer
-            room = max(self._room(queue, free), 0)
+        free = self.slots.free
+        for lane, consumer in self.consumers.items():
+            room = min(self.slots.room(lane), free)
             await consumer.want(
                 min(room, max(consumer.backlog, self._standing_pull), _LARGEST_PULL)
             )
             free -= min(room, consumer.backlog)
 
-    async def _work(self, queue: _Queue, delivered: Delivered) -> None:
-        began = time.monotonic()
-        if delivered.deliveries > 1:
-            self._redeliveries.inc()
-        else:
-            queue.seconds.observe(max(time.time() - delivered.stored_at, 0))
-        if self._traced:
-            trace_context.follow(delivered.headers)
+    async def _work(self, delivered: Delivered, slot: Slot) -> None:
         try:
-            await self._carrier.handle(queue.consumer, delivered)
-            self._seconds.observe(time.monotonic() - began)
+            await slot.granted
+            if delivered.deliveries > 1:
+                self._redeliveries.inc()
+            else:
+                self._queued_s[slot.lane].observe(max(time.time() - delivered.stored_at, 0))
+            if self._mesh.tracer:
+                trace_context.follow(delivered.headers)
+            await self._settle(delivered, slot)
         finally:
-            task = asyncio.current_task()
-            assert task is not None
-            del self._running[task]
-            self._running_batch -= queue.is_batch
-            self._changed.set()
+            self.slots.release(slot)
 
-    async def _hand_back(self, queue: _Queue, delivered: Delivered) -> None:
+    async def _settle(self, delivered: Delivered, slot: Slot) -> None:
+        """Acknowledge a message, have it come again, or set it aside."""
+        consumer, bus = self.consumers[slot.lane], self._mesh.bus
+        try:
+            baton = Baton.FromString(delivered.data)
+            if not (baton.format and baton.key.isalnum() and baton.key.isascii()):
+                raise DecodeError("it is not a baton")
+            if baton.format > protocol.FORMAT:  # Mid-upgrade: a newer replica will take it.
+                await consumer.nak(delivered, _NEWER_FORMAT_RETRY_S)
+                return
+            await Leg(self, baton, delivered.deliveries, slot).run()
+        except DecodeError as error:
+            await set_aside(bus, delivered, f"cannot be decoded: {error}")
+        except Exception as error:
+            log.exception("a hop could not be committed", subject=delivered.subject)
+            if delivered.deliveries < limits.MAX_DELIVERIES:
+                await consumer.nak(delivered, _RETRY_S)
+                return
+            await set_aside(bus, delivered, f"{type(error).__name__}: {error}")
+        await consumer.ack(delivered)
+
+    def _on_end(self, lane: Lane, delivered: Delivered, leg: asyncio.Task[None]) -> None:
+        self._legs.remove(leg)
+        if leg.cancelled():
+            self._returns.append(asyncio.create_task(self._hand_back(lane, delivered)))
+
+    async def _hand_back(self, lane: Lane, delivered: Delivered) -> None:
         """Queue a copy, since the broker would count a nak as one more failed delivery."""
         try:
             baton = Baton.FromString(delivered.data)
             baton.ClearField("state")  # The hop may have committed or claimed since.
-            await self._bus.append(delivered.subject, baton.SerializeToString())
+            await self._mesh.bus.append(delivered.subject, baton.SerializeToString())
         except (BatonError, DecodeError):
-            await queue.consumer.nak(delivered)
+            await self.consumers[lane].nak(delivered)
         else:
-            await queue.consumer.ack(delivered)
+            await self.consumers[lane].ack(delivered)
 
 
 @asynccontextmanager
 async def working(
-    mesh: Mesh, service: str, perform: Performer, pools: Collection[str] = (DEFAULT_POOL,)
+    mesh: Mesh,
+    service: str,
+    perform: Performer,
+    pools: Collection[str] = (DEFAULT_POOL,),
+    acting: Container[str] = (),
 ) -> AsyncIterator[None]:
     """Perform a service's hops for the length of a block. Each pool has slots of its own.
 
+    `acting` names the tools with side effects, whose hops need batons of their own to claim with.
     On the way out: stop pulling, let the hops under way finish, and hand back the rest.
     """
-    carrier = Carrier(mesh, mesh.tracer.hops(service, perform) if mesh.tracer else perform)
-    workers = [_Worker(mesh, service, pool, carrier) for pool in pools]
-    queues = [(worker, queue) for worker in workers for queue in worker.queues]
+    perform = mesh.tracer.hops(service, perform) if mesh.tracer else perform
+    workers = [_Worker(mesh, service, pool, perform, acting) for pool in pools]
+    queues = [(worker, *queue) for worker in workers for queue in worker.consumers.items()]
 
     async def drain() -> None:
         await asyncio.gather(*(worker.drain(mesh.settings.workers.drain_s) for worker in workers))
 
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
-        await enter(mesh.bus.listen(STOP_SUBJECT, carrier.hear_stop))
-        for _, queue in queues:
-            await enter(queue.consumer.vouching())
+        for worker in workers:
+            await enter(mesh.bus.listen(STOP_SUBJECT, worker.carrier.hear_stop))
+        for _, _, consumer in queues:
+            await enter(consumer.vouching())
         stack.push_async_callback(drain)
-        for worker, queue in queues:
-            await enter(queue.consumer.delivering(partial(worker.receive, queue)))
+        for worker, lane, consumer in queues:
+            await enter(consumer.delivering(partial(worker.receive, lane)))
         for worker in workers:
             await enter(mesh.vital(worker.feed()))
         yield

@@ -15,7 +15,7 @@ from baton.v1.event_pb2 import Answered, Ended, Event, StepState
 from baton.v1.task_pb2 import QUESTION_KIND_OUTCOME_UNKNOWN, TASK_STATE_FAILED, Answer, Error
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Ending:
     """How a node ended."""
 
@@ -42,6 +42,7 @@ class Draft:
         """Nodes that have yet to start (None), or to tell their parents how they ended."""
         self._cause = cause
         self._plans = plans
+        self._time = int(at), int(at % 1 * 1e9)
 
     @property
     def ended(self) -> bool:
@@ -105,7 +106,8 @@ class Draft:
         event = events[-1]
         self.state.events += 1
         event.number = self.state.events
-        event.time.seconds, event.time.nanos = int(self.at), int(self.at % 1 * 1e9)
+        time = event.time
+        time.seconds, time.nanos = self._time
         if node is not None:
             event.step = path_of(self.state, node)
             event.attempt = node.attempt.number

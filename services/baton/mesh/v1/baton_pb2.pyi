@@ -477,6 +477,8 @@ class Hop(_message.Message):
     QUESTION_FIELD_NUMBER: _builtins.int
     ANSWER_FIELD_NUMBER: _builtins.int
     ORIGIN_FIELD_NUMBER: _builtins.int
+    GUARANTOR_FIELD_NUMBER: _builtins.int
+    KEPT_FIELD_NUMBER: _builtins.int
     id: _builtins.bytes
     """A hash of the parent's id and this hop's position among the parent's successors."""
     parent: _builtins.bytes
@@ -499,6 +501,12 @@ class Hop(_message.Message):
     """How often it was started under suspicion of crashing its worker."""
     origin: _builtins.bytes
     """After a wait, the id of the hop that first asked, which stays the idempotency key."""
+    guarantor: _builtins.bytes
+    """The hop whose baton was held by the worker that committed the parent. If that baton comes
+    again, its receiver sends this hop's.
+    """
+    kept: _builtins.bool
+    """Whether that worker sent no baton for this hop, and means to do it itself."""
     @_builtins.property
     def question(self) -> _task_pb2.Question:
         """If set, the hop waits for this to be answered, and no baton is out for it."""
@@ -523,10 +531,12 @@ class Hop(_message.Message):
         question: _task_pb2.Question | None = ...,
         answer: _task_pb2.Answer | None = ...,
         origin: _builtins.bytes = ...,
+        guarantor: _builtins.bytes = ...,
+        kept: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "question", b"question"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "call", b"call", "claim", b"claim", "clock_s", b"clock_s", "first", b"first", "id", b"id", "kind", b"kind", "node", b"node", "origin", b"origin", "parent", b"parent", "question", b"question", "strikes", b"strikes", "tool", b"tool"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "call", b"call", "claim", b"claim", "clock_s", b"clock_s", "first", b"first", "guarantor", b"guarantor", "id", b"id", "kept", b"kept", "kind", b"kind", "node", b"node", "origin", b"origin", "parent", b"parent", "question", b"question", "strikes", b"strikes", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,58 @@
+"""A leg: a delivered baton's hop, and those after it that the same worker keeps for itself."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from typing import Protocol
+
+from baton.core import limits
+from baton.core.lanes import Lane
+from baton.mesh.v1.baton_pb2 import Baton, Hop
+from baton.runtime.carrier import Carrier
+from baton.runtime.slots import Slot, Slots
+
+
+class Runner(Protocol):
+    """What a leg needs of its worker."""
+
+    carrier: Carrier
+    slots: Slots
+
+    def would_keep(self, lane: Lane, hops: Sequence[Hop]) -> bool:
+        """Whether doing those hops here is at least as good as queueing them."""
+
+
+class Leg:
+    """Kept hops take slots like any others. The baton may be acknowledged once all have ended."""
+
+    def __init__(self, runner: Runner, baton: Baton, deliveries: int, slot: Slot) -> None:
+        self._runner = runner
+        self._baton = baton
+        self._deliveries = deliveries
+        self._slot = slot
+        self._lane = Lane.BATCH if slot.lane.is_batch else Lane.SINGLE
+        suspect = deliveries >= limits.SUSPECT_DELIVERIES
+        self._ends_at = 0 if suspect else time.monotonic() + limits.LEG_S
+
+    async def run(self) -> None:
+        await self._run(self._baton, self._deliveries, self._slot)
+
+    async def _run(self, baton: Baton, deliveries: int, slot: Slot) -> None:
+        carry, slots, held = self._runner.carrier.carry, self._runner.slots, self._baton.hop
+        try:
+            await slot.granted
+            kept = await carry(baton, deliveries, held, self._keeps)
+            while len(kept) == 1:
+                kept = await carry(kept[0], 1, held, self._keeps)
+            branches = [self._run(each, 1, slots.request(self._lane)) for each in kept]
+        finally:
+            slots.release(slot)
+        if branches:
+            with self._runner.carrier.together(baton.key):
+                # One branch's trouble must not interrupt the calls of the others.
+                endings = await asyncio.gather(*branches, return_exceptions=True)
+            for error in filter(None, endings):
+                raise error
+
+    def _keeps(self, hops: Sequence[Hop]) -> bool:
+        return time.monotonic() < self._ends_at and self._runner.would_keep(self._lane, hops)
