@@ -9,11 +9,12 @@ import pytest
 from mcp import Client
 
 from baton.config.settings import Settings
-from baton.core.errors import BatonError, Code
+from baton.core.errors import Code
 from baton.tools.mcp import connection
 from baton.tools.toolbox import open_toolbox
 from tests.support.liveness import is_gone
 from tests.support.waiting import free_port, until
+from tests.tools.calling import called, failure
 
 LEDGER = [sys.executable, str(Path(__file__).with_name("ledger_server.py"))]
 
@@ -22,14 +23,8 @@ def opened(folder, **server):
     return open_toolbox(Settings(config_dir=folder, tools={"mcp": {"s": server}}), ["default"])
 
 
-async def failure(call):
-    with pytest.raises(BatonError) as caught:
-        await call
-    return caught.value
-
-
 async def server_of(toolbox, context):
-    return psutil.Process((await toolbox.call("s.whoami", {}, context))["pid"])
+    return psutil.Process((await called(toolbox, "s.whoami", {}, context))["pid"])
 
 
 class HttpServer:
@@ -68,8 +63,10 @@ def _token(monkeypatch):
 async def test_a_published_server_works(tmp_path, context):
     async with opened(tmp_path, command=["mcp-server-time", "--local-timezone=UTC"]) as toolbox:
         args = {"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"}
-        assert "T21:00:00+09:00" in json.dumps(await toolbox.call("s.convert_time", args, context))
-        wrong = toolbox.call("s.get_current_time", {"timezone": "Nowhere"}, context)
+        assert "T21:00:00+09:00" in json.dumps(
+            await called(toolbox, "s.convert_time", args, context)
+        )
+        wrong = called(toolbox, "s.get_current_time", {"timezone": "Nowhere"}, context)
         assert (await failure(wrong)).code == Code.TOOL_FAILED
 
 
@@ -87,8 +84,10 @@ async def test_a_stdio_server_is_reused_checked_and_stopped(tmp_path, context):
     async with opened(tmp_path, command=LEDGER, env={"TOKEN": "${LEDGER_TOKEN}"}) as toolbox:
         [server] = set(await asyncio.gather(*(server_of(toolbox, context) for _ in range(5))))
         assert "LEDGER_TOKEN" not in server.environ()
-        assert "amount" in (await failure(toolbox.call("s.pay", {"amount": "5"}, context))).message
-        assert "refused [secret]" in (await failure(toolbox.call("s.leak", {}, context))).message
+        assert (
+            "amount" in (await failure(called(toolbox, "s.pay", {"amount": "5"}, context))).message
+        )
+        assert "refused [secret]" in (await failure(called(toolbox, "s.leak", {}, context))).message
     assert is_gone(server)
     assert not (tmp_path / "ledger").exists()
 
@@ -96,12 +95,12 @@ async def test_a_stdio_server_is_reused_checked_and_stopped(tmp_path, context):
 @pytest.mark.usefixtures("_either_protocol")
 async def test_a_stdio_server_comes_back_and_no_payment_is_repeated(tmp_path, context):
     async with opened(tmp_path, command=LEDGER, read_only=["whoami"]) as toolbox:
-        lost = await failure(toolbox.call("s.pay", {"amount": 1, "then": "die"}, context))
+        lost = await failure(called(toolbox, "s.pay", {"amount": 1, "then": "die"}, context))
         assert lost.code == Code.OUTCOME_UNKNOWN
         server = await server_of(toolbox, context)
         server.kill()
         await until(lambda: is_gone(server))
-        assert await toolbox.call("s.pay", {"amount": 2}, context) == "paid"
+        assert await called(toolbox, "s.pay", {"amount": 2}, context) == "paid"
     assert (tmp_path / "ledger").read_text() == "1 key-1\n2 key-1\n"
 
 
@@ -109,19 +108,19 @@ async def test_a_stdio_server_comes_back_and_no_payment_is_repeated(tmp_path, co
 async def test_an_http_server_comes_back_and_no_payment_is_repeated(tmp_path, context, http):
     headers = {"Authorization": "Bearer ${LEDGER_TOKEN}"}
     async with opened(tmp_path, url=http.url, headers=headers) as toolbox:
-        assert "Bearer [secret]" in (await failure(toolbox.call("s.leak", {}, context))).message
+        assert "Bearer [secret]" in (await failure(called(toolbox, "s.leak", {}, context))).message
         http.stop()
         await http.start()
-        lost = await failure(toolbox.call("s.pay", {"amount": 1, "then": "die"}, context))
+        lost = await failure(called(toolbox, "s.pay", {"amount": 1, "then": "die"}, context))
         assert lost.code == Code.OUTCOME_UNKNOWN
-        never_sent = await failure(toolbox.call("s.pay", {"amount": 2}, context))
+        never_sent = await failure(called(toolbox, "s.pay", {"amount": 2}, context))
         assert never_sent.code == Code.TOOL_FAILED
     assert (tmp_path / "ledger").read_text() == "1 key-1\n"
 
 
 async def test_a_call_that_times_out_has_an_unknown_outcome(tmp_path, context, http):
     async with opened(tmp_path, url=http.url, timeout=0.3) as toolbox:
-        assert (await failure(toolbox.call("s.hang", {}, context))).code == Code.OUTCOME_UNKNOWN
+        assert (await failure(called(toolbox, "s.hang", {}, context))).code == Code.OUTCOME_UNKNOWN
 
 
 @pytest.mark.parametrize(
@@ -149,6 +148,7 @@ async def test_a_server_that_ignores_its_input_closing_still_dies_with_baton(tmp
     script = f"""
 import asyncio, pathlib
 from baton.config.settings import Settings
+from tests.tools.calling import called, failure
 from baton.tools.toolbox import open_toolbox
 
 async def main():

@@ -12,6 +12,7 @@ from baton.core.errors import BatonError, Code
 from baton.tools.tool import ToolSpec, tool
 from baton.tools.toolbox import open_toolbox
 from tests.support.waiting import until
+from tests.tools.calling import called, failure
 
 SHOP = '''
 from __future__ import annotations
@@ -96,12 +97,6 @@ async def toolbox(tmp_path, monkeypatch):
         yield toolbox
 
 
-async def failure(call):
-    with pytest.raises(BatonError) as caught:
-        await call
-    return caught.value
-
-
 def test_a_marked_function_is_still_a_function():
     assert tool(lambda x: x + 1)(1) == 2
 
@@ -128,13 +123,15 @@ async def test_the_spec_comes_from_hints_and_docstring(toolbox):
 
 
 async def test_arguments_become_their_types_and_results_become_json(toolbox, context):
-    result = await toolbox.call("shop.refund", {"order": {"id": 7}, "day": "2030-01-31"}, context)
+    result = await called(
+        toolbox, "shop.refund", {"order": {"id": 7}, "day": "2030-01-31"}, context
+    )
     assert result == {"order": {"id": 7}, "due": "2030-02-01"}
     assert sys.modules["shop"].calls == [(5, "key-1")]
 
 
 async def test_any_parameter_name_works(toolbox, context):
-    assert await toolbox.call("shop.echo", {"schema": "s", "_id": 1}, context) == ["s", 1, True]
+    assert await called(toolbox, "shop.echo", {"schema": "s", "_id": 1}, context) == ["s", 1, True]
 
 
 @pytest.mark.parametrize(
@@ -148,28 +145,28 @@ async def test_any_parameter_name_works(toolbox, context):
 )
 async def test_wrong_arguments_are_refused_before_the_call(toolbox, context, change, named):
     args = {"order": {"id": 7}, "day": "2030-01-31"} | change
-    error = await failure(toolbox.call("shop.refund", args, context))
+    error = await failure(called(toolbox, "shop.refund", args, context))
     assert (error.code, named in error.message) == (Code.TOOL_FAILED, True)
     with pytest.raises(BatonError, match=named):
-        toolbox.check_arguments("shop.refund", args)
+        toolbox.bind("shop.refund", args)
     assert sys.modules["shop"].calls == []
 
 
 @pytest.mark.parametrize("name", ["shop.blocking_agent", "shop.async_agent"])
 async def test_the_context_reaches_models_and_memory(toolbox, context, name):
     for _ in range(2):
-        result = await toolbox.call(name, {}, context)
+        result = await called(toolbox, name, {}, context)
         assert result == ["large read ['be brief', 'hi']", ["a note"]]
 
 
 async def test_blocking_calls_do_not_wait_for_each_other(toolbox, context):
-    places = await asyncio.gather(*(toolbox.call("shop.meet", {}, context) for _ in range(50)))
+    places = await asyncio.gather(*(called(toolbox, "shop.meet", {}, context) for _ in range(50)))
     assert sorted(places) == list(range(50))
 
 
 async def test_a_timeout_is_an_unknown_outcome_only_with_side_effects(toolbox, context, host):
-    assert (await failure(toolbox.call("shop.slow_read", {}, context))).code == Code.TIMEOUT
-    assert (await failure(toolbox.call("shop.stuck", {}, context))).code == Code.OUTCOME_UNKNOWN
+    assert (await failure(called(toolbox, "shop.slow_read", {}, context))).code == Code.TIMEOUT
+    assert (await failure(called(toolbox, "shop.stuck", {}, context))).code == Code.OUTCOME_UNKNOWN
     assert [t.daemon for t in threading.enumerate() if t.name == "shop.stuck"] == [True]
     sys.modules["shop"].release.set()
     await until(lambda: sys.modules["shop"].calls)
@@ -177,7 +174,7 @@ async def test_a_timeout_is_an_unknown_outcome_only_with_side_effects(toolbox, c
 
 
 async def test_cancelling_a_call_is_not_a_failure(toolbox, context):
-    call = asyncio.create_task(toolbox.call("shop.hang", {}, context))
+    call = asyncio.create_task(called(toolbox, "shop.hang", {}, context))
     await until(lambda: sys.modules["shop"].calls)
     call.cancel()
     await asyncio.wait([call])
@@ -197,14 +194,16 @@ async def test_cancelling_a_call_is_not_a_failure(toolbox, context):
     ],
 )
 async def test_whatever_goes_wrong_is_a_tool_failure(toolbox, context, how, message):
-    error = await failure(toolbox.call("shop.misbehave", {"how": how}, context))
+    error = await failure(called(toolbox, "shop.misbehave", {"how": how}, context))
     assert error.code == Code.TOOL_FAILED
     assert message in error.message
 
 
 async def test_secrets_are_removed_from_results(toolbox, context):
     how = "{'keys': ['is ' + os.environ['MODEL_KEY']]}"
-    assert await toolbox.call("shop.misbehave", {"how": how}, context) == {"keys": ["is [secret]"]}
+    assert await called(toolbox, "shop.misbehave", {"how": how}, context) == {
+        "keys": ["is [secret]"]
+    }
 
 
 @pytest.mark.parametrize(
@@ -245,16 +244,16 @@ async def test_a_pool_loads_only_its_own_tools(tmp_path):
     ("code", "shown"), [("print(1)\n2", "1"), ("1 + 1", "2"), ("output = [3]", "[3]")]
 )
 async def test_the_python_tool_shows_the_result(toolbox, context, code, shown):
-    assert await toolbox.call("python", {"code": code}, context) == shown
+    assert await called(toolbox, "python", {"code": code}, context) == shown
 
 
 @pytest.mark.parametrize(("code", "advice"), [("x = 1", "print()"), ("1 / 0", "line 1: 1 / 0")])
 async def test_the_python_tool_says_what_to_fix(toolbox, context, code, advice):
-    assert advice in (await failure(toolbox.call("python", {"code": code}, context))).message
+    assert advice in (await failure(called(toolbox, "python", {"code": code}, context))).message
 
 
 async def test_adding_a_note_twice_with_one_key_stores_it_once(toolbox, context, host):
     for _ in range(2):
-        await toolbox.call("memory.add", {"text": "a note"}, context)
+        await called(toolbox, "memory.add", {"text": "a note"}, context)
     assert host.notes == {"key-1": "a note"}
-    assert await toolbox.call("memory.search", {"query": "note"}, context) == ["a note"]
+    assert await called(toolbox, "memory.search", {"query": "note"}, context) == ["a note"]

@@ -116,11 +116,9 @@ def parse_arguments(arguments_json: str) -> Json:
         return arguments_json
 
 
-def log_entry(
-    name: str, arguments_json: str, result: Json = None, error: str | None = None
-) -> Json:
+def log_entry(name: str, args: Json, result: Json = None, error: str | None = None) -> Json:
     """One call, as `trail.NAME.tool_calls` shows it."""
-    return {"name": name, "args": parse_arguments(arguments_json), "result": result, "error": error}
+    return {"name": name, "args": args, "result": result, "error": error}
 
 
 def is_repeating(log: Sequence[Json], turn_calls: int) -> bool:

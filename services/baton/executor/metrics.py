@@ -1,5 +1,7 @@
 """What the executor tells Prometheus."""
 
+from functools import cache
+
 from prometheus_client import Counter, Histogram
 
 from baton.core.errors import Code
@@ -19,6 +21,11 @@ _OUTCOMES = {
 
 def count_tool_call(tool: str | None, error: Code | None, seconds: float) -> None:
     """`tool` is None for a name that is not in the catalogue, since a model can make up any."""
-    label = tool or "(unknown)"
-    _CALLS.labels(label, _OUTCOMES.get(error, "failed")).inc()
-    _SECONDS.labels(label).observe(seconds)
+    calls, durations = _series(tool or "(unknown)", error)
+    calls.inc()
+    durations.observe(seconds)
+
+
+@cache
+def _series(tool: str, error: Code | None) -> tuple[Counter, Histogram]:
+    return _CALLS.labels(tool, _OUTCOMES.get(error, "failed")), _SECONDS.labels(tool)

@@ -1,6 +1,7 @@
 """Calling a tool. Every call, whether a step's or a model's, passes the one gate here."""
 
 import time
+from typing import NamedTuple
 
 from baton.checks.assessment import Assessment, Variables
 from baton.core import jsonvalue, templates
@@ -26,6 +27,13 @@ from baton.v1.task_pb2 import (
 )
 
 
+class _Call(NamedTuple):
+    name: str
+    args: Json
+    arguments_json: str
+    """As it was written, which by a model need not be JSON."""
+
+
 class _NotYet(Exception):
     """The call needs a person's word or a claim before it can have a result."""
 
@@ -44,7 +52,9 @@ class ToolCaller:
         """A `tool` step's call. An error fails the attempt."""
         args = templates.render(job.step.args, variables)
         try:
-            logged, error = await self._call(job, job.hop.tool, jsonvalue.dumps(args), variables)
+            logged, error = await self._call(
+                job, _Call(job.hop.tool, args, jsonvalue.dumps(args)), variables
+            )
         except _NotYet as pause:
             return pause.outcome
         if error:
@@ -54,39 +64,40 @@ class ToolCaller:
 
     async def for_model(self, job: Job, variables: Variables) -> Outcome | Intends:
         """A call that a model asked for. An error goes back to the model."""
-        call = (await job.load(job.node.attempt.trail))["pending"][job.hop.call]
+        asked = (await job.load(job.node.attempt.trail))["pending"][job.hop.call]
+        call = _Call(asked["name"], parse_arguments(asked["arguments"]), asked["arguments"])
         try:
-            logged, _ = await self._call(job, call["name"], call["arguments"], variables)
+            logged, _ = await self._call(job, call, variables)
         except _NotYet as pause:
             return pause.outcome
         return Returned(job.store_trail(logged))
 
     async def _call(
-        self, job: Job, name: str, arguments_json: str, variables: Variables
+        self, job: Job, call: _Call, variables: Variables
     ) -> tuple[Json, BatonError | None]:
         """The call's entry for the tool log, and its error."""
+        name, args, arguments_json = call
         began = time.monotonic()
         called = ToolCalled(tool=name, arguments_json=arguments_json)
         result = failure = None
         known = name if name in self._toolbox.specs else None
         try:
-            result = await self._result(job, name, arguments_json, variables)
+            result = await self._result(job, call, variables)
             count_tool_call(known, None, time.monotonic() - began)
         except BatonError as error:
             count_tool_call(known, error.code, time.monotonic() - began)
             if error.code is Code.BUDGET_EXCEEDED:
                 raise
             if error.code is Code.OUTCOME_UNKNOWN:
-                raise _NotYet(Asked(_doubt(name, arguments_json, error.message))) from None
+                raise _NotYet(Asked(_doubt(call, error.message))) from None
             failure = error
             called.error.CopyFrom(Error(code=error.code, message=error.message))
         event = Event(tool_called=called, duration_s=time.monotonic() - began)
         job.note(event, None if failure else job.store(result, "the tool's result"))
-        return log_entry(
-            name, arguments_json, result, failure.message if failure else None
-        ), failure
+        return log_entry(name, args, result, failure.message if failure else None), failure
 
-    async def _result(self, job: Job, name: str, arguments_json: str, variables: Variables) -> Json:
+    async def _result(self, job: Job, call: _Call, variables: Variables) -> Json:
+        name = call.name
         if name != job.hop.tool:
             raise BatonError(Code.TOOL_FAILED, f"there is no tool named {name} for this step")
         answer = job.hop.answer
@@ -94,13 +105,12 @@ class ToolCaller:
         if answer.HasField("value_json"):  # A person has found out how an earlier call went.
             job.acted = True
             return jsonvalue.loads(answer.value_json)
-        args = parse_arguments(arguments_json)
-        self._toolbox.check_arguments(name, args)
-        _pass_policy(job, name, args, arguments_json)
+        make = self._toolbox.bind(name, call.args)
+        _pass_policy(job, call)
         spec = self._toolbox.specs[name]
         if spec.side_effects and not job.claimed:
             cause = f"a worker stopped while it was calling {name}"
-            raise _NotYet(Intends(None if spec.idempotent else _doubt(name, arguments_json, cause)))
+            raise _NotYet(Intends(None if spec.idempotent else _doubt(call, cause)))
         context = ToolContext(
             idempotency_key=(job.hop.origin or job.hop.id).hex(),
             task_id=job.header.task_id,
@@ -111,12 +121,13 @@ class ToolCaller:
             sample=job.node.sample,
             _host=JobHost(job, self._sandbox),
         )
-        result = await self._toolbox.call(name, args, context)
+        result = await make(context)
         job.acted = spec.side_effects
         return result
 
 
-def _pass_policy(job: Job, name: str, args: Json, arguments_json: str) -> None:
+def _pass_policy(job: Job, call: _Call) -> None:
+    name, args, arguments_json = call
     decision = policy.decide(job.mesh.settings.policy, name, args, job.header.tenant)
     if decision.verdict == "ask" and job.hop.answer.approve:
         return
@@ -136,10 +147,10 @@ def _pass_policy(job: Job, name: str, args: Json, arguments_json: str) -> None:
         raise _NotYet(people.asking(question, decision.timeout_s))
 
 
-def _doubt(name: str, arguments_json: str, cause: str) -> Question:
+def _doubt(call: _Call, cause: str) -> Question:
     return Question(
         kind=QUESTION_KIND_OUTCOME_UNKNOWN,
         text=f"outcome unknown: {cause}",
-        tool=name,
-        arguments_json=arguments_json,
+        tool=call.name,
+        arguments_json=call.arguments_json,
     )

@@ -11,7 +11,7 @@ from baton.core import jsonvalue, limits
 from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
 from baton.core.outcomes import Turned
-from baton.executor.conversation import Conversation, is_repeating, log_entry
+from baton.executor.conversation import Conversation, is_repeating, log_entry, parse_arguments
 from baton.mesh.v1.inference_pb2 import EmbedRequest, GenerateRequest, ToolOffer
 from baton.runtime.job import Job
 from baton.runtime.methods import EMBED
@@ -121,7 +121,8 @@ async def collect_results(
         if position in results:
             logged = await job.load(results[position])
         else:  # The last attempt ended before the call did.
-            logged = log_entry(call["name"], call["arguments"], error="the call was interrupted")
+            args = parse_arguments(call["arguments"])
+            logged = log_entry(call["name"], args, error="the call was interrupted")
         log.append({**logged, **about})
         conversation.add_result(call["id"], logged)
     if turns_running >= limits.MAX_REPEATED_TURNS and pending and is_repeating(log, len(pending)):

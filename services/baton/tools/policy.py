@@ -13,8 +13,10 @@ from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
 from baton.core.problems import suggest
 
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(slots=True)
 class Decision:
     """What the policy says of one call."""
 
@@ -42,7 +44,7 @@ def decide(rules: Sequence[PolicyRule], tool: str, args: Json, tenant: str) -> D
 
     Validate the arguments first: a condition means what it says only for the types it expects.
     """
-    call = json.dumps([tenant, tool, args], sort_keys=True, separators=(",", ":"))
+    call = _CANONICAL.encode([tenant, tool, args])
     call_hash = hashlib.sha256(call.encode()).hexdigest()
     variables = {"args": args, "tool": tool, "tenant": tenant}
     for index, rule in enumerate(rules):

@@ -2,8 +2,9 @@
 
 import asyncio
 import traceback
-from collections.abc import AsyncIterator, Collection, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -33,7 +34,7 @@ class Tool(Protocol):
 
 
 class Toolbox:
-    """Validates, times and cleans every call. Policy is the caller's duty, before `call`."""
+    """Validates, times and cleans every call. Policy is the caller's duty."""
 
     def __init__(self, tools: Iterable[Tool], secrets: Secrets) -> None:
         self._secrets = secrets
@@ -43,17 +44,23 @@ class Toolbox:
                 raise BatonError(Code.INVALID_CONFIG, f"two tools are named {tool.spec.name}")
         self.specs: Mapping[str, ToolSpec] = {n: tool.spec for n, tool in self._tools.items()}
 
-    def check_arguments(self, name: str, args: Json) -> None:
-        """Raise TOOL_FAILED unless the tool exists and takes these arguments."""
-        self._parse(name, args)
+    def bind(self, name: str, args: Json) -> Callable[[ToolContext], Awaitable[Json]]:
+        """A call, ready to be made once. Raises TOOL_FAILED unless the tool takes these arguments.
 
-    async def call(self, name: str, args: Json, context: ToolContext) -> Json:
-        """The tool's result.
-
-        Raises TOOL_FAILED or TIMEOUT, in words for a model; OUTCOME_UNKNOWN if a call that is
-        not safe to repeat may have taken effect; BUDGET_EXCEEDED if the context raised it.
+        The call raises TOOL_FAILED or TIMEOUT, in words for a model; OUTCOME_UNKNOWN if it is not
+        safe to repeat and may have taken effect; BUDGET_EXCEEDED if the context raised it.
         """
-        tool, arguments = self._parse(name, args)
+        tool = self._tools.get(name)
+        if tool is None:
+            raise self._error(Code.TOOL_FAILED, f"there is no tool named {name}")
+        if not isinstance(args, dict):
+            raise self._error(Code.TOOL_FAILED, f"the arguments of {name} must be a JSON object")
+        try:
+            return partial(self._call, tool, tool.parse(args))
+        except Exception as error:  # noqa: BLE001 - validators are user code too
+            raise self._error(Code.TOOL_FAILED, f"wrong arguments for {name}: {error}") from None
+
+    async def _call(self, tool: Tool, arguments: dict[str, Any], context: ToolContext) -> Json:
         deadline = asyncio.timeout(tool.spec.timeout_s)
         try:
             async with deadline:
@@ -64,18 +71,7 @@ class Toolbox:
                 raise asyncio.CancelledError from None
             # From None: a logged traceback would show the cause with its secrets.
             raise self._failure(tool.spec, error, timed_out=deadline.expired()) from None
-        return self._clean(name, result)
-
-    def _parse(self, name: str, args: Json) -> tuple[Tool, dict[str, Any]]:
-        tool = self._tools.get(name)
-        if tool is None:
-            raise self._error(Code.TOOL_FAILED, f"there is no tool named {name}")
-        if not isinstance(args, dict):
-            raise self._error(Code.TOOL_FAILED, f"the arguments of {name} must be a JSON object")
-        try:
-            return tool, tool.parse(args)
-        except Exception as error:  # noqa: BLE001 - validators are user code too
-            raise self._error(Code.TOOL_FAILED, f"wrong arguments for {name}: {error}") from None
+        return self._clean(tool.spec.name, result)
 
     def _clean(self, name: str, result: Json) -> Json:
         try:

@@ -1,0 +1,13 @@
+import pytest
+
+from baton.core.errors import BatonError
+
+
+async def called(toolbox, name, args, context):
+    return await toolbox.bind(name, args)(context)
+
+
+async def failure(call):
+    with pytest.raises(BatonError) as caught:
+        await call
+    return caught.value
