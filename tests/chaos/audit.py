@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, fields
 
 import sqlalchemy as sa
 
-from baton.mesh.v1.baton_pb2 import Trail
 from baton.records.task_tables import tasks, trails
+from baton.records.trail_rows import unpack
 from baton.v1.task_pb2 import TASK_STATE_SUCCEEDED
 from tests.chaos.work import is_goal
 
@@ -61,8 +61,10 @@ async def _read(database):
     events = defaultdict(list)
     async with database.connect() as connection:
         rows = {row.task_id: row for row in await connection.execute(sa.select(tasks))}
-        for row in await connection.execute(sa.select(trails).order_by(trails.c.last)):
-            events[row.run] += Trail.FromString(row.events).events
+        for row in await connection.execute(sa.select(trails).order_by(trails.c.first)):
+            # Rows may overlap. If they disagree, both versions are kept, and count as mixed.
+            known = events[row.run]
+            known += [e for e in unpack(row.events) if known[e.number - 1 : e.number] != [e]]
     return rows, events
 
 

@@ -21,6 +21,7 @@ from baton.records.task_queries import read_trail
 from baton.runtime.bus import patiently
 from baton.runtime.consumer import TICK_S, Consumer, Delivered
 from baton.runtime.dead_letters import set_aside
+from baton.runtime.ledgers import ends_task
 from baton.runtime.mesh import Mesh
 from baton.runtime.methods import LEARN
 from baton.runtime.streams import LEDGERS
@@ -74,13 +75,27 @@ class _Recorder:
         self._arrived.set()
 
     async def run(self) -> None:
+        count = 0
         while True:
             await self._collect()
+            if count <= _STANDING_PULL:
+                await self._await_an_end()
             count = len(self._waiting)
             while self._waiting:
                 await self._record_some()
             if _STANDING_PULL < count < limits.RECORDER_BATCH_ENTRIES:
                 await asyncio.sleep(_LINGER_S)
+
+    async def _await_an_end(self) -> None:
+        """When entries come slowly, a result should not queue behind its own task's trail."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LINGER_S):
+                while len(self._waiting) <= _STANDING_PULL and not ends_task(
+                    self._waiting[-1].data
+                ):
+                    self._arrived.clear()
+                    await self._consumer.want(_STANDING_PULL)
+                    await self._arrived.wait()
 
     async def _collect(self) -> None:
         """Take what is queued, and nothing in advance.

@@ -4,20 +4,36 @@ Entries may come twice, in any order, and to different replicas, so every statem
 same rows whatever came before it.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from baton.core import limits
 from baton.mesh.v1.baton_pb2 import Header, State, Trail
 from baton.records.batch_outcomes import record_outcomes
 from baton.records.database import Database
 from baton.records.task_rows import row_of
 from baton.records.task_tables import questions, tasks, trails
+from baton.records.trail_rows import covered, pack
 from baton.v1.event_pb2 import Event
 
 Row = dict[str, Any]
+
+
+_SPAN_BYTES = 256 * limits.KIB
+
+
+@dataclass(slots=True)
+class _Span:
+    """Commits of one task that follow one another, and so can share a row."""
+
+    first: int
+    last: int
+    size_bytes: int = 0
+    trails: list[bytes] = field(default_factory=list)
 
 
 @dataclass
@@ -25,9 +41,10 @@ class Rows:
     """What some entries add to the database."""
 
     size_bytes: int = 0
-    opened: dict[str, Row] = field(default_factory=dict)
+    opened: dict[str, tuple[State, bytes]] = field(default_factory=dict)
     ended: dict[str, Row] = field(default_factory=dict)
-    trails: list[Row] = field(default_factory=list)
+    spans: defaultdict[str, list[_Span]] = field(default_factory=lambda: defaultdict(list))
+    """By run."""
     asked: dict[str, Row] = field(default_factory=dict)
     answered: dict[str, Row] = field(default_factory=dict)
     lengths: dict[str, int] = field(default_factory=dict)
@@ -35,22 +52,26 @@ class Rows:
 
     def add_task(self, state: State, input_json: bytes, output_json: bytes) -> None:
         """Note a task that has just begun or ended."""
-        header, row = state.header, row_of(state, input_json, output_json)
+        header = state.header
         self.size_bytes += len(input_json) + len(output_json)
         if state.HasField("result"):
             self.opened.pop(header.key, None)
-            self.ended[header.key] = row
+            self.ended[header.key] = row_of(state, input_json, output_json)
             self.lengths[header.run] = state.events
         else:
-            self.opened.setdefault(header.key, row)
+            self.opened.setdefault(header.key, (state, input_json))
 
     def add_trail(self, header: Header, trail: Trail) -> None:
         events = trail.events
         data = trail.SerializeToString()
         self.size_bytes += len(data)
-        self.trails.append(
-            {"run": header.run, "last": events[-1].number, "length": len(events), "events": data}
-        )
+        first, spans = events[0].number, self.spans[header.run]
+        if not spans or spans[-1].last + 1 != first or spans[-1].size_bytes > _SPAN_BYTES:
+            spans.append(_Span(first, first))
+        span = spans[-1]
+        span.last = first + len(events) - 1
+        span.size_bytes += len(data)
+        span.trails.append(data)
         for event in events:
             kind = event.WhichOneof("kind")
             if kind == "asked":
@@ -88,7 +109,12 @@ class Writer:
             },
             where=tasks.c.ended_at_s.is_(None) | (tasks.c.run < end.excluded.run),
         )
-        self._trail = database.insert(trails).on_conflict_do_nothing()
+        trail = database.insert(trails)
+        self._trail = trail.on_conflict_do_update(
+            index_elements=[trails.c.run, trails.c.first],
+            set_={"last": trail.excluded.last, "events": trail.excluded.events},
+            where=trails.c.last < trail.excluded.last,
+        )
         self._ask = database.insert(questions).on_conflict_do_nothing()
         self._answer = database.insert(questions).on_conflict_do_update(
             index_elements=[questions.c.question_id], set_={"question": None}
@@ -96,11 +122,17 @@ class Writer:
 
     async def write(self, rows: Rows) -> set[str]:
         """Returns the ended runs whose every event is now in the database."""
+        opened = [row_of(state, input_json, b"") for state, input_json in rows.opened.values()]
+        spans = [
+            {"run": run, "first": span.first, "last": span.last, "events": pack(span.trails)}
+            for run, spans in rows.spans.items()
+            for span in spans
+        ]
         async with self._database.begin() as connection:
             for statement, batch in (
-                (self._open, list(rows.opened.values())),
+                (self._open, opened),
                 (self._end, list(rows.ended.values())),
-                (self._trail, rows.trails),
+                (self._trail, spans),
                 (self._ask, list(rows.asked.values())),
                 (self._answer, list(rows.answered.values())),
             ):
@@ -108,15 +140,13 @@ class Writer:
                     await connection.execute(statement, batch)
             heard = [*rows.asked.values(), *rows.answered.values()]
             await record_outcomes(connection, rows.ended.values(), heard)
-            return await _whole(connection, rows.lengths)
+            return await _whole(connection, rows)
 
 
-async def _whole(connection: AsyncConnection, lengths: dict[str, int]) -> set[str]:
-    if not lengths:
-        return set()
-    counts = await connection.execute(
-        sa.select(trails.c.run, sa.func.sum(trails.c.length))
-        .where(trails.c.run.in_(lengths))
-        .group_by(trails.c.run)
-    )
-    return {run for run, count in counts if count == lengths[run]}
+async def _whole(connection: AsyncConnection, rows: Rows) -> set[str]:
+    spans = {run: [(span.first, span.last) for span in rows.spans[run]] for run in rows.lengths}
+    if partial := [run for run, length in rows.lengths.items() if covered(spans[run]) < length]:
+        query = sa.select(*trails.c["run", "first", "last"]).where(trails.c.run.in_(partial))
+        for run, first, last in await connection.execute(query):
+            spans[run].append((first, last))
+    return {run for run, length in rows.lengths.items() if covered(spans[run]) == length}

@@ -1,15 +1,16 @@
 """Reading what the recorder has written."""
 
 from collections.abc import AsyncIterator
+from itertools import chain
 
 import sqlalchemy as sa
 
 from baton.core import limits
 from baton.core.errors import BatonError, Code
-from baton.mesh.v1.baton_pb2 import Trail
 from baton.records.database import Database
 from baton.records.task_rows import task_of
 from baton.records.task_tables import questions, tasks, trails
+from baton.records.trail_rows import unpack
 from baton.v1.event_pb2 import Event
 from baton.v1.task_pb2 import Question, Task
 from baton.v1.task_service_pb2 import (
@@ -57,13 +58,15 @@ async def read_trail(database: Database, run: str, after: int = 0) -> AsyncItera
     while True:
         query = sa.select(trails.c.events).where(trails.c.run == run, trails.c.last > after)
         async with database.connect() as connection:
-            pages = await connection.scalars(query.order_by(trails.c.last).limit(_TRAIL_PAGE_ROWS))
-        events = [e for page in pages for e in Trail.FromString(page).events if e.number > after]
-        if not events:
+            rows = (
+                await connection.scalars(query.order_by(trails.c.first).limit(_TRAIL_PAGE_ROWS))
+            ).all()
+        if not rows:
             return
-        for event in events:
-            yield event
-        after = events[-1].number
+        for event in chain.from_iterable(map(unpack, rows)):
+            if event.number > after:
+                after = event.number
+                yield event
 
 
 async def list_questions(

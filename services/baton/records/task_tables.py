@@ -37,11 +37,11 @@ trails = sa.Table(
     "trails",
     metadata,
     sa.Column("run", sa.Text, primary_key=True),
-    sa.Column("last", sa.BigInteger, primary_key=True),
-    sa.Column("length", sa.Integer, nullable=False),
+    sa.Column("first", sa.BigInteger, primary_key=True),
+    sa.Column("last", sa.BigInteger, nullable=False),
     sa.Column("events", sa.LargeBinary, nullable=False),
 )
-"""A row is one commit's events, up to the one numbered `last`, as a baton.mesh.v1.Trail."""
+"""A row is the events numbered `first` to `last`: a baton.mesh.v1.Trail, compressed with zstd."""
 
 questions = sa.Table(
     "questions",

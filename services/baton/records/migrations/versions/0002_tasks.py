@@ -32,8 +32,8 @@ def upgrade() -> None:
     op.create_table(
         "trails",
         sa.Column("run", sa.Text, primary_key=True),
-        sa.Column("last", sa.BigInteger, primary_key=True),
-        *_required(sa.Integer, "length"),
+        sa.Column("first", sa.BigInteger, primary_key=True),
+        *_required(sa.BigInteger, "last"),
         *_required(sa.LargeBinary, "events"),
     )
     op.create_table(
