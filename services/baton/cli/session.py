@@ -1,6 +1,7 @@
 """What every command starts with: settings, an event loop, and a gateway to talk to."""
 
 import asyncio
+import gc
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from baton.config.settings import Settings
 
 T = TypeVar("T")
+
+_GC_ALLOCATIONS = 50_000
 
 RECORDS_ONLY = ("recorder", "gateway")
 """Enough to read and answer tasks, without setting any of them to work."""
@@ -56,6 +59,9 @@ def run_until_signal(main: Coroutine[Any, Any, T]) -> T:
         except asyncio.CancelledError:
             raise typer.Exit(128 + received) from None
 
+    # Work in flight makes thousands of objects and few cycles. At Python's default of 700, the
+    # collector takes a tenth of a busy process's time.
+    gc.set_threshold(_GC_ALLOCATIONS)
     return uvloop.run(supervised())
 
 

@@ -4,7 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 from baton.core import ids, limits, protocol
 from baton.core.errors import BatonError, Code
@@ -67,11 +67,8 @@ class TaskApi:
         return api.SubmitResponse(task_id=header.task_id, created=created)
 
     async def get(self, caller: Caller, request: api.GetRequest) -> api.GetResponse:
-        if request.wait_s > 0:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(min(request.wait_s, limits.MAX_WAIT_S)):
-                    await self._views.until_ended(ids.task_key(caller.tenant, request.task_id))
-        return api.GetResponse(task=await self._views.task(caller.tenant, request.task_id))
+        wait_s = min(request.wait_s, limits.MAX_WAIT_S)
+        return api.GetResponse(task=await self._views.task(caller.tenant, request.task_id, wait_s))
 
     async def watch(
         self, caller: Caller, request: api.WatchRequest

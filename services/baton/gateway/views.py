@@ -3,7 +3,9 @@
 A ledger is erased only once SQL has all of it, so looking in that order misses nothing.
 """
 
+import asyncio
 from collections.abc import AsyncGenerator
+from contextlib import suppress
 
 from baton.core import ids
 from baton.core.effects import Record
@@ -29,8 +31,10 @@ class Views:
         # Past its tombstone, a ledger may be that of a repeated submission, about to be erased.
         return None if record is None or await self._ledgers.buried_run(key) else record
 
-    async def task(self, tenant: str, task_id: str) -> Task:
-        if record := await self.live(ids.task_key(tenant, task_id)):
+    async def task(self, tenant: str, task_id: str, wait_s: float = 0) -> Task:
+        """The task once it has ended, or as it stands after that long."""
+        key = ids.task_key(tenant, task_id)
+        if record := await (self._once_ended(key, wait_s) if wait_s > 0 else self.live(key)):
             state, run = record.state, record.state.header.run
             input_json = await self._ledgers.value(run, state.header.input)
             output_json = await self._ledgers.value(run, state.result.output)
@@ -38,10 +42,13 @@ class Views:
                 return task_of(row_of(state, input_json, output_json))
         return (await self._recorded(tenant, task_id))[1]
 
-    async def until_ended(self, key: str) -> None:
-        async with self._ledgers.changes(key) as changed:
-            while (record := await self.live(key)) and not record.state.HasField("result"):
-                await changed()
+    async def _once_ended(self, key: str, wait_s: float) -> Record | None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(wait_s), self._ledgers.changes(key, only_end=True) as ended:
+                while (record := await self.live(key)) and not record.state.HasField("result"):
+                    await ended()
+                return record
+        return await self.live(key)
 
     async def events(
         self, tenant: str, task_id: str, after: int, *, follow: bool
