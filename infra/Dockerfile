@@ -5,20 +5,22 @@
 ARG BASE=python:3.11-slim
 
 FROM ${BASE} AS build
+RUN apt-get update && apt-get install --yes --no-install-recommends binutils
 WORKDIR /source
-COPY pyproject.toml requirements.lock README.md LICENSE ./
+COPY infra/image/install.sh pyproject.toml requirements.lock README.md LICENSE ./
 COPY services services
-# As constraints, the lock fixes every version but brings in none of the development tools.
-RUN python3 -m venv /opt/baton \
- && /opt/baton/bin/pip install --no-cache-dir --constraint requirements.lock .
+RUN ./install.sh
 
 FROM ${BASE}
 # llama.cpp, which runs local models, needs OpenMP.
 RUN apt-get update \
  && apt-get install --yes --no-install-recommends libgomp1 \
+ && apt-get clean \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --uid 10001 --user-group --create-home --home-dir /var/lib/baton baton
 COPY --from=build /opt/baton /opt/baton
+COPY infra/image/preload.py /opt/baton/
+RUN /opt/baton/bin/python -I /opt/baton/preload.py
 ENV PATH=/opt/baton/bin:$PATH HOME=/var/lib/baton
 WORKDIR /var/lib/baton
 # A number, so that Kubernetes can tell that it is not root.

@@ -34,6 +34,7 @@ inside() {
     --volume "$PWD/charts/baton/smoke-test.yaml:/smoke-test.yaml:ro" "$container" -- "$@"
 }
 test "$(inside id -u)" = 10001
-inside python -c 'import onnxruntime, pyarrow, tritonclient.grpc, xllamacpp'
 test "$(inside baton run -w /smoke-test.yaml)" = 76127
+refusal=$(inside sh -c 'touch rows.parquet && ! baton run -w /smoke-test.yaml -i rows.parquet' 2>&1)
+grep 'pip install pyarrow' <<<"$refusal"
 buildah images --format '{{.Name}} {{.Size}}'

@@ -9,12 +9,20 @@ from contextlib import ExitStack
 from datetime import date, time
 from typing import IO, Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from baton.core import limits
+from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json, dumps
 from baton.formats.row import Fields, Record, Unreadable
+
+try:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+except ModuleNotFoundError:
+    raise BatonError(
+        Code.INVALID_INPUT,
+        "Parquet needs pyarrow, which Baton's container image leaves out. Use JSONL or CSV, "
+        "or add it with `pip install pyarrow`",
+    ) from None
 
 _ROWS_READ_AT_ONCE = 256
 _ROW_GROUP_BYTES = 8 * limits.MIB

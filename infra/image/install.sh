@@ -1,0 +1,16 @@
+#!/bin/sh
+# Installs Baton into /opt/baton, less what no service loads. The Dockerfile runs it.
+set -eu
+python3 -m venv /opt/baton
+# As constraints, the lock fixes every version but brings in none of the development tools.
+/opt/baton/bin/pip install --no-cache-dir --no-compile --constraint requirements.lock .
+# The largest package by far serves only Parquet files, which clients read and services never do.
+/opt/baton/bin/pip uninstall --yes pyarrow setuptools
+
+cd /opt/baton/lib/python3*/site-packages
+find . -type d \( -name __pycache__ -o -name tests \) -prune -exec rm -r {} +
+find . -type f \( -name '*.pyx' -o -name '*.[ch]' -o -name '*.a' \) -delete
+# A second copy of ONNX Runtime, for C programs.
+rm onnxruntime/capi/libonnxruntime.so.*
+# NumPy's libraries were rewritten after linking, in a way that does not survive stripping.
+find . -name '*.so' -size +1M -not -path './numpy*' -exec strip --strip-unneeded {} +
