@@ -6,12 +6,16 @@ import pytest
 import sqlalchemy as sa
 
 from baton import BatonError
+from baton.mesh.v1.baton_pb2 import Header, Result, State, Trail
 from baton.recorder.retention import delete_before
+from baton.recorder.writing import Rows, Writer
 from baton.records.batch_tables import batch_rows, batches
 from baton.records.database import open_database
+from baton.records.task_queries import read_trail
 from baton.records.task_tables import trails
 from baton.runtime import streams
 from baton.v1.batch_service_pb2 import BATCH_STATE_FINISHED, BATCH_STATE_PAUSED
+from baton.v1.event_pb2 import Event
 from tests.support import tools
 from tests.support.waiting import until
 
@@ -38,6 +42,24 @@ async def test_tasks_advance_without_the_recorder_and_read_the_same_once_recorde
     assert await stack.events(good.task_id) == trail
     assert [event.number for event in trail] == list(range(1, len(trail) + 1))
     assert (await stack.client.get(bad.task_id)).error.code == "tool_failed"
+
+
+async def test_a_trail_is_whole_however_its_entries_are_grouped(start_stack, database_url):
+    stack = await start_stack(services=["gateway"], database={"url": database_url})
+    state = State(header=Header(key="k", run="r"), events=5, result=Result(ended_at=1))
+
+    async def write(*numbers):
+        rows = Rows()
+        for number in numbers:
+            rows.add_trail(state.header, Trail(events=[Event(number=number)]))
+        rows.add_task(state, b"{}", b"null")
+        return await Writer(database).write(rows)
+
+    async with open_database(stack.settings) as database:
+        assert [await write(*each) for each in ((5,), (2,), (1,), (4, 5))] == [set()] * 4
+        assert await write(1, 2, 3) == await write(1) == {"r"}
+        assert [event.number async for event in read_trail(database, "r")] == [1, 2, 3, 4, 5]
+        assert [event.number async for event in read_trail(database, "r", 4)] == [5]
 
 
 async def test_a_finished_task_leaves_only_a_tombstone_which_expires(start_stack):

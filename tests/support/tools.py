@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 from pathlib import Path
 
 import baton
@@ -31,6 +32,15 @@ def _mark(path, entry):
 async def echo(value: object = None) -> object:
     """Give the value back."""
     return value
+
+
+@baton.tool(side_effects=False)
+async def visit(path: str, who: str, release: str = "") -> int:
+    """Leave a mark, wait for the file `release` if one is named, and give this process's id."""
+    _mark(path, who)
+    while release and not Path(release).exists():
+        await asyncio.sleep(0.01)
+    return os.getpid()
 
 
 @baton.tool(side_effects=False)

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Self
 
 from baton.core import jsonvalue, limits
 from baton.core.jsonvalue import Json
+from baton.mesh.v1.inference_pb2 import GenerateRequest
 from baton.v1.chat_pb2 import Message, ToolCall
 
 _SHORTEST_RESULT_CHARS = 200
@@ -18,14 +18,6 @@ class Conversation:
     messages: list[Json] = field(default_factory=list)
     unrecorded: int = 0
     """How many messages at the end the task's trail has yet to see."""
-
-    @classmethod
-    def of(cls, data: Json) -> Self:
-        """The inverse of `dump`. It shares nothing that it may change."""
-        return cls(list(data["messages"]), data.get("unrecorded", 0))
-
-    def dump(self) -> dict[str, Json]:
-        return {"messages": self.messages, "unrecorded": self.unrecorded}
 
     @property
     def recorded(self) -> int:
@@ -52,20 +44,19 @@ class Conversation:
         text = f"Error: {error}" if error else jsonvalue.as_text(logged["result"])
         self.add("tool", _clip(text, limits.TOOL_RESULT_SHOWN_CHARS), tool_call_id=call_id)
 
-    def as_request(self) -> list[Message]:
-        return [
-            Message(
-                role=message["role"],
-                content=message["content"],
-                images=message.get("images"),
-                tool_call_id=message.get("tool_call_id"),
-                tool_calls=[
-                    ToolCall(id=call["id"], name=call["name"], arguments_json=call["arguments"])
-                    for call in message.get("tool_calls", ())
-                ],
-            )
-            for message in self.messages
-        ]
+    def put_in(self, request: GenerateRequest) -> None:
+        """Make these the request's messages."""
+        del request.messages[:]
+        add = request.messages.add
+        for message in self.messages:
+            if "tool_calls" not in message:
+                add(**message)
+                continue
+            calls = [
+                ToolCall(id=call["id"], name=call["name"], arguments_json=call["arguments"])
+                for call in message["tool_calls"]
+            ]
+            add(role=message["role"], content=message["content"], tool_calls=calls)
 
     def shrink(self, keep_first: int) -> bool:
         """Make room in the model's context window. False if there is nothing left to give up.

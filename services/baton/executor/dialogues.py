@@ -12,6 +12,7 @@ from baton.core.outcomes import Outcome, Turned
 from baton.core.plan import Dialogue, Speaker
 from baton.executor import turns
 from baton.executor.conversation import Conversation
+from baton.executor.journal import Journal
 from baton.mesh.v1.inference_pb2 import GenerateRequest
 from baton.runtime.job import Job
 from baton.v1.chat_pb2 import Message
@@ -25,7 +26,7 @@ async def take_turn(
 ) -> Outcome:
     talk = _Talk(job, dialogue, variables)
     if job.node.attempt.turns:
-        await talk.resume(await job.load(job.node.attempt.trail))
+        await talk.resume()
     else:
         talk.open()
     if len(talk.messages) < dialogue.max_turns and (calling := await talk.speak(grants)):
@@ -35,7 +36,7 @@ async def take_turn(
     elif len(talk.messages) >= dialogue.max_turns:
         ended = "max_turns"
     else:
-        return Turned(job.store_trail(talk.dump()))
+        return Turned(talk.journal.write(talk.dump()))
     output = {"messages": talk.messages, "notes": talk.notes, "ended": ended}
     trail = {"messages": talk.messages, "tool_calls": talk.log, "reasoning": ""}
     return await Assessment(job, variables, output, trail).first_look()
@@ -44,6 +45,7 @@ async def take_turn(
 class _Talk:
     def __init__(self, job: Job, dialogue: Dialogue, variables: Variables) -> None:
         self._job = job
+        self.journal = Journal(job)
         self._dialogue = dialogue
         self._outer = variables
         self._names = list(dialogue.speakers)
@@ -70,9 +72,13 @@ class _Talk:
         self._views[name].add("assistant", opening)
         self._announce(name, opening)
 
-    async def resume(self, data: Json) -> None:
+    async def resume(self) -> None:
+        data = await self.journal.read()
         self.messages, self.notes = list(data["messages"]), dict(data["notes"])
-        self._views = {name: Conversation.of(view) for name, view in data["views"].items()}
+        self._views = {
+            name: Conversation(list(data[f"view of {name}"]), unrecorded)
+            for name, unrecorded in data["unrecorded"].items()
+        }
         self._tool_turns = data["tool_turns"]
         name = self._next_name
         self.log = await turns.collect_results(
@@ -85,7 +91,8 @@ class _Talk:
             "notes": self.notes,
             "tool_calls": self.log,
             "tool_turns": self._tool_turns,
-            "views": {name: view.dump() for name, view in self._views.items()},
+            "unrecorded": {name: view.unrecorded for name, view in self._views.items()},
+            **{f"view of {name}": view.messages for name, view in self._views.items()},
         }
 
     async def speak(self, grants: turns.Grants) -> Turned | None:
@@ -105,7 +112,7 @@ class _Talk:
                 message = f"{name} called tools {self._tool_turns} times running without speaking"
                 raise BatonError(Code.TURN_LIMIT, message)
             granted = await grants.granted(speaker.tools)
-            return turns.await_calls(self._job, self.dump(), reply, granted)
+            return turns.await_calls(self.journal, self.dump(), reply, granted)
         self._tool_turns = 0
         self._announce(name, reply.content)
         await self._take_note(name, speaker)
@@ -125,7 +132,8 @@ class _Talk:
 
     async def _take_note(self, name: str, speaker: Speaker) -> None:
         if speaker.note is not None:
-            aside = Conversation.of(self._views[name].dump())
+            view = self._views[name]
+            aside = Conversation(list(view.messages), view.unrecorded)
             aside.add("user", templates.render_text(speaker.note, self.variables))
             request = turns.request_for(speaker.model, speaker.params, opening_turn=False)
             self.notes[name] = (await self._ask(name, aside, request, "note")).content

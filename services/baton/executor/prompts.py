@@ -8,6 +8,7 @@ from baton.core.outcomes import Failed, Outcome
 from baton.core.values import is_set
 from baton.executor import turns
 from baton.executor.conversation import Conversation
+from baton.executor.journal import Journal
 from baton.runtime.job import NO_TRAIL, Job
 
 _ROLES = ("system", "user", "assistant")
@@ -17,7 +18,8 @@ async def take_turn(job: Job, variables: Variables, grants: turns.Grants) -> Out
     step, attempt = job.step, job.node.attempt
     opening = await _opening(job, variables)
     keep_first = len(opening.messages)
-    earlier = await job.load(attempt.trail) if is_set(attempt.trail) else NO_TRAIL
+    journal = Journal(job)
+    earlier = await journal.read() if is_set(attempt.trail) else NO_TRAIL
     conversation = _resume(opening, earlier)
     log = await turns.collect_results(job, earlier, conversation, attempt.turns)
     if earlier["messages"] and not attempt.turns:
@@ -48,7 +50,7 @@ async def take_turn(job: Job, variables: Variables, grants: turns.Grants) -> Out
     if attempt.turns + 1 >= step.max_turns:
         message = f"the model was still calling tools after max_turns ({step.max_turns})"
         raise BatonError(Code.TURN_LIMIT, message)
-    return turns.await_calls(job, trail, reply, await grants.granted(step.tools))
+    return turns.await_calls(journal, trail, reply, await grants.granted(step.tools))
 
 
 def _resume(opening: Conversation, earlier: Json) -> Conversation:
@@ -56,7 +58,7 @@ def _resume(opening: Conversation, earlier: Json) -> Conversation:
     if not earlier["messages"]:
         return opening
     if "pending" in earlier:
-        return Conversation.of(earlier)
+        return Conversation(list(earlier["messages"]))
     *before, rejected = earlier["messages"]
     # A model that has used tools must know what it has done, or it would do it again.
     conversation = Conversation(before) if earlier["tool_calls"] else opening

@@ -12,6 +12,7 @@ from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
 from baton.core.outcomes import Turned
 from baton.executor.conversation import Conversation, is_repeating, log_entry, parse_arguments
+from baton.executor.journal import Journal
 from baton.mesh.v1.inference_pb2 import EmbedRequest, GenerateRequest, ToolOffer
 from baton.runtime.job import Job
 from baton.runtime.methods import EMBED
@@ -79,8 +80,7 @@ async def within_context(
 ) -> T:
     """Send the request with the conversation, giving up old parts until it fits the model."""
     while True:
-        del request.messages[:]
-        request.messages.extend(conversation.as_request())
+        conversation.put_in(request)
         try:
             return await send()
         except BatonError as error:
@@ -89,7 +89,7 @@ async def within_context(
 
 
 def await_calls(
-    job: Job, trail: dict[str, Json], reply: Message, granted: list[ToolSpec]
+    journal: Journal, trail: dict[str, Json], reply: Message, granted: list[ToolSpec]
 ) -> Turned:
     """The outcome that has the reply's calls made."""
     if len(reply.tool_calls) > limits.MAX_CALLS_PER_TURN:
@@ -105,7 +105,7 @@ def await_calls(
     names = {spec.name for spec in granted}
     # A call that was not granted gets a hop with no tool, which can only refuse it.
     tools = [call.name if call.name in names else "" for call in reply.tool_calls]
-    return Turned(job.store_trail({**trail, "pending": pending}), tools)
+    return Turned(journal.write({**trail, "pending": pending}), tools)
 
 
 async def collect_results(
