@@ -1,8 +1,12 @@
 """Services as real processes, stopped and killed. What a test leaves alone runs in the test."""
 
 import asyncio
+import os
+import signal
 from contextlib import AsyncExitStack
 
+import aiohttp
+import psutil
 import pytest
 
 from baton.core import limits
@@ -120,6 +124,56 @@ async def test_a_rolling_restart_under_load_repeats_no_call(deploy):
     assert (len(model.requests), load.doubts) == (model_calls, set())
     calls = [(e["task"], e["tool"]) for e in read_book(deployment.folder / "book.jsonl")]
     assert len(calls) == len(set(calls))
+
+
+@pytest.mark.parametrize("ending", ["kill", "stop"])
+async def test_the_hops_that_a_worker_kept_outlive_it(deploy, tmp_path, monkeypatch, ending):
+    monkeypatch.setenv("BATON_WORKERS__DRAIN_S", "0")
+    deployment = await deploy(inside=("recorder", "gateway"), **BRIEF)
+    client, [executor] = deployment.client, await deployment.start("executor")
+    book, release = tmp_path / "book", tmp_path / "release"
+
+    def visit(who, needs=(), release=""):
+        args = {"path": str(book), "who": who, "release": str(release)}
+        return {who: {"tool": tools.name("visit"), "args": args, "needs": needs}}
+
+    steps = visit("a") | visit("b", "a") | visit("c", "b", release) | visit("d", "b", release)
+    task_id = await client.submit(workflow={"steps": steps | visit("e", ["c", "d"])})
+    await until(lambda: len(tools.marks(book)) == 4)
+    await getattr(executor, ending)()
+    release.touch()
+    await executor.start()
+    assert (await client.wait(task_id)).state == "succeeded"
+    assert sorted(tools.marks(book)) == list("abccdde")
+    await all_recorded(deployment)
+
+
+async def test_one_command_runs_executors_in_several_processes(deploy, tmp_path):
+    deployment = await deploy(inside=("recorder", "gateway"))
+    parent = deployment.add("executor --processes 2", BATON_WORKERS__SLOTS="1")
+    await parent.start()
+    book, release = tmp_path / "book", tmp_path / "release"
+    workflow = one_call(tools.name("visit"), path=str(book), who="", release=str(release))
+    both = asyncio.gather(*(deployment.client.run(workflow=workflow) for _ in range(2)))
+    await until(lambda: len(tools.marks(book)) == 2)
+    release.touch()
+    first, second = (task.output for task in await both)
+    assert first != second
+
+    async def counted():
+        async with aiohttp.request("GET", f"http://{parent.http}/metrics") as response:
+            return 'baton_tasks_total{state="succeeded"} 2.0' in await response.text()
+
+    await until(counted)
+    os.kill(first, signal.SIGKILL)
+    await until(lambda: not parent.alive and not psutil.pid_exists(second), PATIENCE_S)
+    assert "an executor's process ended, with status -9" in parent.log.read_text()
+
+
+async def test_a_child_that_cannot_start_says_why(deploy):
+    deployment = await deploy()
+    ran = await deployment.command("serve", "executor", "--processes", "2", "--pool", "gpu")
+    assert (ran.returncode, ran.stderr) == (2, "baton: tools.pools has no 'gpu'\n")
 
 
 async def test_a_process_stops_when_told_although_nats_is_away(deploy, nats_server):

@@ -21,6 +21,12 @@ Server = Annotated[
         "Default: this folder's own data.",
     ),
 ]
+Processes = Annotated[
+    int | None,
+    typer.Option(
+        min=1, max=256, metavar="N", help="Run the executor in N processes, to use more cores."
+    ),
+]
 TaskId = Annotated[str, typer.Argument(metavar="TASK", help="The task's id.")]
 BatchId = Annotated[str, typer.Argument(metavar="BATCH", help="The batch's id.")]
 Output = Annotated[

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from baton.cli.options import Config, Detach, Explode, Only, Output, Server
+from baton.cli.options import Config, Detach, Explode, Only, Output, Processes, Server
 from baton.cli.session import connected, run_until_signal, settings_for
 from baton.cli.terminal import print_result, tell
 from baton.core.errors import BatonError, Code
@@ -72,6 +72,7 @@ def run(
     budget: Budget = None,
     namespace: Namespace = "",
     no_memory: NoMemory = False,
+    processes: Processes = None,
     server: Server = None,
     config: Config = None,
 ) -> None:
@@ -85,7 +86,9 @@ def run(
 
     if rows is None and (limit is not None or detach or only or explode):
         raise BatonError(Code.INVALID_INPUT, "--limit, --only, --explode and --detach go with -i")
-    settings = settings_for(config)
+    if processes and server:
+        raise BatonError(Code.INVALID_INPUT, "--processes is for a private stack, not a --server")
+    settings = settings_for(config, processes=processes)
     prepared = prepare(
         goal,
         workflow=workflow,

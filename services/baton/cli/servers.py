@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from baton.cli.options import Config
+from baton.cli.options import Config, Processes
 from baton.cli.session import run_until_signal, settings_for
 from baton.core.errors import BatonError, Code
 
@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from baton.config.settings import Settings
 
 
-def up(config: Config = None) -> None:
-    """Run the whole stack in this process, until stopped."""
-    run_until_signal(_serve(settings_for(config, quiet=False), None, ()))
+def up(processes: Processes = None, config: Config = None) -> None:
+    """Run the whole stack until stopped."""
+    run_until_signal(_serve(settings_for(config, quiet=False, processes=processes), None, ()))
 
 
 def serve(
@@ -29,17 +29,18 @@ def serve(
         list[str] | None,
         typer.Option(help="Serve only this pool of tools, as an executor. May be repeated."),
     ] = None,
+    processes: Processes = None,
     config: Config = None,
 ) -> None:
     """Run the named services on the configured NATS, until stopped."""
-    settings = settings_for(config, quiet=False)
+    settings = settings_for(config, quiet=False, processes=processes)
     if settings.nats.url is None:
         message = (
             "services in separate processes need a shared broker: set nats.url, or use `baton up`"
         )
         raise BatonError(Code.INVALID_CONFIG, message)
-    if pool and "executor" not in services:
-        raise BatonError(Code.INVALID_INPUT, "--pool goes with the executor")
+    if (pool or processes) and "executor" not in services:
+        raise BatonError(Code.INVALID_INPUT, "--pool and --processes go with the executor")
     run_until_signal(_serve(settings, services, pool or ()))
 
 

@@ -1,7 +1,6 @@
 """What every command starts with: settings, an event loop, and a gateway to talk to."""
 
 import asyncio
-import gc
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -16,13 +15,13 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_GC_ALLOCATIONS = 50_000
-
 RECORDS_ONLY = ("recorder", "gateway")
 """Enough to read and answer tasks, without setting any of them to work."""
 
 
-def settings_for(config: Path | None, *, quiet: bool = True) -> "Settings":
+def settings_for(
+    config: Path | None, *, quiet: bool = True, processes: int | None = None
+) -> "Settings":
     """Load the configuration and set up logs. A quiet command shows only warnings by default."""
     from baton.config.load import load_settings
     from baton.config.settings import LogSettings
@@ -30,14 +29,18 @@ def settings_for(config: Path | None, *, quiet: bool = True) -> "Settings":
 
     configure_logs(LogSettings(level="warning"))
     settings = load_settings(config)
-    if not quiet or "level" in settings.log.model_fields_set:
-        configure_logs(settings.log)
-    return settings
+    log, workers = settings.log, settings.workers
+    if quiet and "level" not in log.model_fields_set:
+        log = log.model_copy(update={"level": "warning"})
+    if processes:
+        workers = workers.model_copy(update={"processes": processes})
+    configure_logs(log)
+    return settings.model_copy(update={"log": log, "workers": workers})
 
 
 def run_until_signal(main: Coroutine[Any, Any, T]) -> T:
     """Run a command. SIGINT or SIGTERM cancels it, and a second one ends the process at once."""
-    import uvloop
+    from baton.stack.loop import run_loop
 
     async def supervised() -> T:
         loop, task = asyncio.get_running_loop(), asyncio.ensure_future(main)
@@ -59,10 +62,7 @@ def run_until_signal(main: Coroutine[Any, Any, T]) -> T:
         except asyncio.CancelledError:
             raise typer.Exit(128 + received) from None
 
-    # Work in flight makes thousands of objects and few cycles. At Python's default of 700, the
-    # collector takes a tenth of a busy process's time.
-    gc.set_threshold(_GC_ALLOCATIONS)
-    return uvloop.run(supervised())
+    return run_loop(supervised())
 
 
 @asynccontextmanager

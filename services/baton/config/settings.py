@@ -136,6 +136,8 @@ class WorkerSettings(Section):
 
     slots: PositiveInt = 1024
     """How many hops a service works on at once, in each process."""
+    processes: int = Field(default=1, ge=1, le=256)
+    """Above 1, a command runs its executor in that many child processes, to use more cores."""
     drain_s: NonNegativeFloat = 25
     """How long a stopping process has to finish its hops before it hands them back."""
     http: Address | None = None

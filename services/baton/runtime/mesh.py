@@ -1,9 +1,11 @@
 """A process's place among the services: everything that a service is handed."""
 
 import asyncio
-from collections.abc import AsyncIterator, Collection, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
+
+from prometheus_client import Metric
 
 from baton.config.settings import Settings
 from baton.core import limits
@@ -31,6 +33,8 @@ class Mesh:
         self.values = Store(bus, HELD, limits.VALUE_CACHE_BYTES)
         self.ledgers = Ledgers(bus, self.values, settings.tools.pool_of)
         self.tracer = tracer
+        self.more_metrics: list[Callable[[], Awaitable[list[Metric]]]] = []
+        """Sources of counts to add to this process's own."""
         self.ledgers.on_commit = tracer.committed if tracer else None
 
     @asynccontextmanager

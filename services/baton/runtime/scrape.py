@@ -2,15 +2,40 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
-from prometheus_client import generate_latest
+from prometheus_client import REGISTRY, Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily as Gauge
+from prometheus_client.samples import Sample
 
 from baton.core import limits
 from baton.core.errors import BatonError
 from baton.runtime.mesh import Mesh
 from baton.runtime.overview import Overview, read_overview
+
+
+class _Summed:
+    """This process's metrics, with its children's counters and histograms added in."""
+
+    def __init__(self, more: Iterable[Metric]) -> None:
+        self._more = more
+
+    def collect(self) -> Iterable[Metric]:
+        families: dict[str, Metric] = {}
+        for family in chain(REGISTRY.collect(), self._more):
+            if (known := families.setdefault(family.name, family)) is not family:
+                known.samples = _added(known.samples + family.samples)
+        return families.values()
+
+
+def _added(samples: Iterable[Sample]) -> list[Sample]:
+    totals: dict[object, Sample] = {}
+    for sample in samples:
+        key = sample.name, *sample.labels.items()
+        earlier = totals[key].value if key in totals else 0
+        totals[key] = sample._replace(value=earlier + sample.value)
+    return list(totals.values())
 
 
 class MetricsPage:
@@ -27,7 +52,9 @@ class MetricsPage:
             if time.monotonic() >= self._fresh_until:
                 self._overview = await self._read()
                 self._fresh_until = time.monotonic() + limits.OVERVIEW_FRESH_S
-        return await asyncio.to_thread(lambda: generate_latest() + generate_latest(self))
+        more = await asyncio.gather(*(ask() for ask in self._mesh.more_metrics))
+        counts = _Summed(chain.from_iterable(more))
+        return await asyncio.to_thread(lambda: generate_latest(counts) + generate_latest(self))
 
     def collect(self) -> Iterator[Gauge]:
         overview = self._overview

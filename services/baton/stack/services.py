@@ -13,6 +13,7 @@ from baton.core.problems import suggest
 from baton.runtime.http import probes, serve_http
 from baton.runtime.mesh import Mesh, join_mesh
 from baton.runtime.private_broker import private_broker
+from baton.stack.children import executors_in_children
 
 SERVICES = ("inference", "memory", "recorder", "verifier", "planner", "executor", "gateway")
 """Each starts after, and stops before, those that it calls or leaves work for."""
@@ -50,13 +51,17 @@ async def run_services(
         url = settings.nats.url or await enter(
             private_broker(settings.data_dir / "nats", settings.nats)
         )
-        mesh = await enter(join_mesh(url, settings, names))
+        apart = {"executor"} if settings.workers.processes > 1 else set()
+        mesh = await enter(join_mesh(url, settings, set(names) - apart))
         if shelve:
             from baton.gateway.batches.shelving import shelve_batches
 
             await shelve_batches(mesh)
         grpc, http, local = None, "", None
         for name in (name for name in SERVICES if name in names):
+            if name in apart:
+                await enter(executors_in_children(mesh, url, pools))
+                continue
             # Imported late, so that a process loads only the services that it runs.
             serve = import_module(f"baton.{name}.service").serve
             started = await enter(serve(mesh, pools) if name == "executor" else serve(mesh))

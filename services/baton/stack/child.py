@@ -1,0 +1,41 @@
+"""The program that `baton.stack.children` starts: one executor, on its parent's broker."""
+
+import signal
+import socket
+import sys
+from contextlib import suppress
+
+from prometheus_client import REGISTRY
+
+from baton.core.errors import BatonError
+from baton.executor.service import serve
+from baton.runtime.logs import configure_logs
+from baton.runtime.mesh import join_mesh
+from baton.stack.children import Brief, Line
+from baton.stack.loop import run_loop
+
+
+async def _main(end: socket.socket) -> None:
+    line = await Line.on(end)
+    with suppress(EOFError, ConnectionError):
+        brief: Brief = await line.receive()
+        sys.path[:] = brief.import_paths
+        configure_logs(brief.settings.log)
+        try:
+            await _execute(line, brief)
+        except BatonError as error:
+            line.send((error.code, error.message))
+
+
+async def _execute(line: Line, brief: Brief) -> None:
+    async with join_mesh(brief.url, brief.settings, ["executor"]) as mesh, serve(mesh, brief.pools):
+        line.send(None)
+        while True:
+            await line.receive()
+            line.send([each for each in REGISTRY.collect() if each.name.startswith("baton_")])
+
+
+if __name__ == "__main__":
+    # Some supervisors signal every process of a service. The parent says when this one stops.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    run_loop(_main(socket.socket(fileno=int(sys.argv[1]))))
