@@ -89,11 +89,11 @@ $(BENCH_TARGETS): bench-%: bench-servers
 bench-each: bench-servers ## Compare an `each` of 1,000 items with one of 100
 	$(BIN)/python -m bench.each $(ARGS)
 
-bench-soak: bench-servers ## Watch each service's memory over 100,000 tasks, with and without outages
+bench-soak: bench-servers ## Watch each service's memory over 100,000 tasks, through outages
 	$(BIN)/python -m bench.soak $(ARGS)
 
 bench-report: setup ## Write the saved results into docs/performance.md
-	$(BIN)/python -m bench.report
+	$(BIN)/python -m bench.report $(ARGS)
 
 bench-batch: setup ## Compare a batch of 200,000 rows with one of 20,000: time and memory
 	$(BIN)/python -m bench.batch

@@ -14,7 +14,6 @@ ASSUMPTIONS = {
     "call_s": (10.0, "how long a model call takes"),
     "load": (0.6, "the share of a core that a process is planned to use"),
 }
-_BUSY_STREAMS = 2
 _HOUR_S = 60 * 60
 _DAY_S = 24 * _HOUR_S
 
@@ -57,7 +56,7 @@ def _needs(costs, calls_per_s, fleet):
 def _ceilings(costs, calls_per_s, fleet):
     """The parts that more replicas do not widen, narrowest first."""
     serial_ms = {
-        ("One NATS cluster", "clusters"): costs["nats-server"] / _BUSY_STREAMS,
+        ("One NATS cluster", "clusters"): costs["nats-server"],
         ("Releasing one batch's rows", "batches at once"): costs["gateway"],
         ("Recording one batch's rows", "batches at once"): costs["recorder"] + costs["postgres"],
     }

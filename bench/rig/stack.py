@@ -1,11 +1,13 @@
 """Baton as it is deployed: `baton serve` processes on the current NATS and on PostgreSQL."""
 
+import asyncio
 from contextlib import asynccontextmanager
 
 from bench.rig import servers
 from tests.support.processes import Deployment
 
 _NOOP = "bench.rig.noop"
+_LOG_CHARS = 4000
 
 
 @asynccontextmanager
@@ -24,7 +26,18 @@ async def deployed_on(database, *processes, nats_fsync=False, **sections):
         sections.setdefault("tools", {"python": [_NOOP]})
         async with Deployment(folder, **stores, **sections) as stack:
             await stack.start(*processes)
-            yield stack
+            async with asyncio.TaskGroup() as group:
+                watch = group.create_task(_watch(stack))
+                yield stack
+                watch.cancel()
+
+
+async def _watch(stack):
+    """Tasks would wait for ever for a service that has died."""
+    while True:
+        await asyncio.sleep(1)
+        for each in stack.processes:
+            assert each.alive, f"{each.arguments} exited:\n{each.log.read_text()[-_LOG_CHARS:]}"
 
 
 def models_at(server):
