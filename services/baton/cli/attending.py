@@ -15,8 +15,9 @@ from baton.cli.progress import Progress, summary
 from baton.cli.questions import Prompter
 from baton.cli.terminal import one_line, tell
 from baton.client.asynchronous import AsyncClient
-from baton.client.batches import Result, cut_short
+from baton.client.batches import Result
 from baton.client.results import state_number
+from baton.client.uploads import cut_short
 from baton.core import jsonvalue
 from baton.core.errors import BatonError, Code
 from baton.formats.results import write_results

@@ -8,9 +8,9 @@ from typing import TypeAlias, Unpack
 from baton.client.connection import Connection
 from baton.client.results import Task, result_row, state_number
 from baton.client.rows import Rows, Source
+from baton.client.uploads import Upload
 from baton.client.work import Workflow, WorkOptions, prepare
 from baton.core import limits
-from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
 from baton.v1 import batch_service_pb2 as api
 from baton.v1.batch_service_pb2 import Batch
@@ -18,8 +18,6 @@ from baton.v1.batch_service_pb2_grpc import BatchServiceStub
 
 Result: TypeAlias = dict[str, Json]
 """A line of a results file."""
-
-_FULL_PAUSE_S = 0.5
 
 
 class BatchCalls:
@@ -110,79 +108,31 @@ class BatchCalls:
 
     async def _submit_batch(self, source: Source, *, fresh: bool) -> str:
         # Nameless, or other rows that begin alike would replace these with nobody watching.
-        opened = await self._open(source, source.name if source.is_file else "", fresh=fresh)
-        await self._upload(source, opened)
-        return opened.batch.batch_id
+        name = source.name if source.is_file else ""
+        upload = await Upload.open(self._connection, source, name, fresh=fresh)
+        await upload.send()
+        return upload.batch.batch_id
 
     @asynccontextmanager
     async def _running(
         self, source: Source, *, fresh: bool
     ) -> AsyncIterator[tuple[Batch, AsyncIterator[Result]]]:
         """Send rows while their results come back."""
-        opened = await self._open(source, source.name, fresh=fresh)
+        upload = await Upload.open(self._connection, source, source.name, fresh=fresh)
 
-        async def results(upload: asyncio.Task[None]) -> AsyncGenerator[Result]:
-            async for row in self._stream_results(opened.batch.batch_id, opened.upload_id):
+        async def results(sending: asyncio.Task[None]) -> AsyncGenerator[Result]:
+            async for row in self._stream_results(upload.batch.batch_id, upload.upload_id):
                 yield row
-            await upload  # A batch that has paused can be resumed only if it has all its rows.
+            await sending  # A batch that has paused can be resumed only if it has all its rows.
 
         try:
             async with (
                 asyncio.TaskGroup() as group,
-                aclosing(
-                    results(group.create_task(self._upload(source, opened, attended=True)))
-                ) as rows,
+                aclosing(results(group.create_task(upload.send(attended=True)))) as rows,
             ):
-                yield opened.batch, rows
+                yield upload.batch, rows
         except BaseExceptionGroup as errors:
             raise errors.exceptions[0] from None
-
-    async def _open(self, source: Source, name: str, *, fresh: bool) -> api.CreateBatchResponse:
-        request = api.CreateBatchRequest(
-            name=name, work=source.prepared.work, fresh=fresh, limit=source.limit
-        )
-        opened: api.CreateBatchResponse = await self._call(self._batches.CreateBatch, request)
-        return opened
-
-    async def _upload(
-        self, source: Source, opened: api.CreateBatchResponse, *, attended: bool = False
-    ) -> None:
-        part, start = source.first, 0
-        while True:
-            request = api.AddRowsRequest(
-                batch_id=opened.batch.batch_id,
-                upload_id=opened.upload_id,
-                start=start,
-                rows=part.rows,
-                last=part.last,
-            )
-            await self._add_rows(request, waits=attended or start > 0)
-            if part.last:
-                return
-            start += len(part.rows)
-            part = await source.next_part()
-
-    async def _add_rows(self, request: api.AddRowsRequest, *, waits: bool) -> None:
-        """If it `waits`, rows past the tenant's backlog go a few at a time, as room is made."""
-        while True:
-            try:
-                await self._call(self._batches.AddRows, request)
-            except BatonError as error:
-                if error.code is not Code.OVERLOADED or not waits:
-                    raise
-            else:
-                return
-            if half := len(request.rows) // 2:
-                front = api.AddRowsRequest()
-                front.CopyFrom(request)
-                front.last = False
-                del front.rows[half:], request.rows[:half]
-                await self._add_rows(front, waits=True)
-                request.start += half
-            elif (batch := await self.get_batch(request.batch_id)).pause_reason:
-                raise cut_short(batch)
-            else:
-                await asyncio.sleep(_FULL_PAUSE_S)
 
     async def _stream_results(self, batch_id: str, upload_id: str = "") -> AsyncGenerator[Result]:
         request = api.StreamResultsRequest(batch_id=batch_id, upload_id=upload_id)
@@ -190,12 +140,6 @@ class BatchCalls:
             for result in response.results:
                 request.start = result.index + 1
                 yield result_row(result.index, Task._of(result.task))
-
-
-def cut_short(batch: Batch) -> BatonError:
-    """The error for results that stopped before the last row. The pause may be over by now."""
-    reason = f" because {batch.pause_reason}" if batch.pause_reason else ""
-    return BatonError(Code.CONFLICT, f"batch {batch.batch_id} was paused{reason}")
 
 
 def _batch_in(response: Json) -> Batch:

@@ -12,8 +12,9 @@ from typing import Any, TypeVar, Unpack
 import structlog
 
 from baton.client.asynchronous import AsyncClient
-from baton.client.batches import Result, cut_short
+from baton.client.batches import Result
 from baton.client.rows import Rows, Source
+from baton.client.uploads import cut_short
 from baton.client.work import WorkOptions, prepare
 from baton.config.load import load_settings
 from baton.stack.private import private_stack

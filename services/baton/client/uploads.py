@@ -1,0 +1,84 @@
+"""Sending a batch's rows, no faster than the gateway has room for them."""
+
+import asyncio
+from typing import Self
+
+from baton.client.connection import Connection
+from baton.client.rows import Source
+from baton.core.errors import BatonError, Code
+from baton.v1 import batch_service_pb2 as api
+from baton.v1.batch_service_pb2 import Batch
+from baton.v1.batch_service_pb2_grpc import BatchServiceStub
+
+_FULL_PAUSE_S = 0.5
+
+
+class Upload:
+    """One pass over a source's rows."""
+
+    def __init__(
+        self, connection: Connection, source: Source, opened: api.CreateBatchResponse
+    ) -> None:
+        self.batch = opened.batch
+        self.upload_id = opened.upload_id
+        self._call = connection.call
+        self._batches = BatchServiceStub(connection.channel)
+        self._source = source
+
+    @classmethod
+    async def open(cls, connection: Connection, source: Source, name: str, *, fresh: bool) -> Self:
+        """Create the batch, or find the one that has this name and work."""
+        request = api.CreateBatchRequest(
+            name=name, work=source.prepared.work, fresh=fresh, limit=source.limit
+        )
+        create = BatchServiceStub(connection.channel).CreateBatch
+        return cls(connection, source, await connection.call(create, request))
+
+    async def send(self, *, attended: bool = False) -> None:
+        """Unless `attended`, a first part that does not fit is refused rather than held back."""
+        part, start = self._source.first, 0
+        while True:
+            request = api.AddRowsRequest(
+                batch_id=self.batch.batch_id,
+                upload_id=self.upload_id,
+                start=start,
+                rows=part.rows,
+                last=part.last,
+            )
+            await self._add_rows(request, waits=attended or start > 0)
+            if part.last:
+                return
+            start += len(part.rows)
+            part = await self._source.next_part()
+
+    async def _add_rows(self, request: api.AddRowsRequest, *, waits: bool) -> None:
+        """If it `waits`, rows past the tenant's backlog go a few at a time, as room is made."""
+        while True:
+            try:
+                await self._call(self._batches.AddRows, request)
+            except BatonError as error:
+                if error.code is not Code.OVERLOADED or not waits:
+                    raise
+            else:
+                return
+            if half := len(request.rows) // 2:
+                front = api.AddRowsRequest()
+                front.CopyFrom(request)
+                front.last = False
+                del front.rows[half:], request.rows[:half]
+                await self._add_rows(front, waits=True)
+                request.start += half
+            else:
+                await self._await_room()
+
+    async def _await_room(self) -> None:
+        request = api.GetBatchRequest(batch_id=self.batch.batch_id)
+        if (batch := (await self._call(self._batches.GetBatch, request)).batch).pause_reason:
+            raise cut_short(batch)
+        await asyncio.sleep(_FULL_PAUSE_S)
+
+
+def cut_short(batch: Batch) -> BatonError:
+    """The error for results that stopped before the last row. The pause may be over by now."""
+    reason = f" because {batch.pause_reason}" if batch.pause_reason else ""
+    return BatonError(Code.CONFLICT, f"batch {batch.batch_id} was paused{reason}")
