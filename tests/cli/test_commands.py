@@ -9,6 +9,7 @@ import re
 import signal
 import subprocess
 import sys
+from importlib.metadata import version
 
 import psutil
 import pytest
@@ -158,6 +159,10 @@ async def test_the_starter_files_run_on_a_real_small_model(folder):
     events = [json.loads(line) for line in trail.splitlines()]
     [topic] = [e["value_json"] for e in events if e.get("step") == "sort" and "step_ended" in e]
     assert json.loads(topic)["topic"] in ("billing", "delivery", "fault")
+
+
+async def test_it_says_its_version(folder):
+    assert await folder.run("--version") == (0, f"{version('baton-mesh')}\n", "")
 
 
 def test_help_imports_no_service_and_no_heavy_library():

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from baton.cli.options import BatchId, Config, Detach, Explode, Only, Output, Server
+from baton.cli.options import AsJson, BatchId, Config, Detach, Explode, Only, Output, Server
 from baton.cli.session import settings_for, with_client
 from baton.cli.terminal import one_line, print_result, tell
 from baton.core.errors import BatonError, Code
@@ -20,7 +20,7 @@ def status(
     batch_id: Annotated[
         str | None, typer.Argument(metavar="[BATCH]", help="Default: list the latest.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Each batch as a line of JSON.")] = False,
+    as_json: AsJson = False,
     server: Server = None,
     config: Config = None,
 ) -> None:

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from typing import Annotated
 
 import typer
 
@@ -54,6 +55,24 @@ for panel, commands in _PANELS.items():
 for name, group in {"workflows": registry, "memory": memory, "keys": keys}.items():
     app.add_typer(group.app, name=name, rich_help_panel="Shared")
 app.add_typer(dead_letters.app, name="dead-letters", rich_help_panel="Servers")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("baton-mesh"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print Baton's version.")
+    ] = False,
+) -> None:
+    """Takes the options that come before any command."""
+
 
 _BAD_USAGE = frozenset(
     {

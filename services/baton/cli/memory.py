@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from baton.cli.options import Config, Server
+from baton.cli.options import AsJson, Config, Namespace, Server
 from baton.cli.session import with_client
 from baton.cli.terminal import one_line, print_result, tell
 
@@ -14,9 +14,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Import, search, list and forget what is remembered.", no_args_is_help=True)
 
-Namespace = Annotated[str, typer.Option(help="Which of the tenant's memories.")]
 Kind = Annotated[str | None, typer.Option(help="Only this kind: note, plan or lesson.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Each in full, one a line.")]
 
 _SERVICES = ("inference", "memory", "gateway")
 
@@ -54,7 +52,9 @@ def import_files(
 @app.command()
 def search(
     query: Annotated[str, typer.Argument(help="What to look for, in plain words.")],
-    k: Annotated[int, typer.Option("-k", min=1, max=100, help="At most this many.")] = 10,
+    k: Annotated[
+        int, typer.Option("-k", min=1, max=100, metavar="N", help="At most this many.")
+    ] = 10,
     namespace: Namespace = "",
     as_json: AsJson = False,
     server: Server = None,
@@ -106,7 +106,7 @@ def list_entries(
 def forget(
     keys: Annotated[list[str] | None, typer.Argument(help="The entries' keys.")] = None,
     ids: Annotated[
-        list[str] | None, typer.Option("--id", help="An entry's id. May be repeated.")
+        list[str] | None, typer.Option("--id", metavar="ID", help="An entry's id. May be repeated.")
     ] = None,
     source: Annotated[str, typer.Option(help="The file or task that they came from.")] = "",
     kind: Kind = None,

@@ -27,6 +27,8 @@ Processes = Annotated[
         min=1, max=256, metavar="N", help="Run the executor in N processes, to use more cores."
     ),
 ]
+Namespace = Annotated[str, typer.Option(metavar="NAME", help="Which memory to use.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Each in full, as a line of JSON.")]
 TaskId = Annotated[str, typer.Argument(metavar="TASK", help="The task's id.")]
 BatchId = Annotated[str, typer.Argument(metavar="BATCH", help="The batch's id.")]
 Output = Annotated[

@@ -18,7 +18,9 @@ app = typer.Typer(help="Keep workflows under names, to submit by name.", no_args
 @app.command()
 def register(
     file: Annotated[Path, typer.Argument(help="The workflow.")],
-    name: Annotated[str, typer.Option(help="Default: the workflow's own `name`.")] = "",
+    name: Annotated[
+        str, typer.Option(help="Default: the workflow's own `name`, or its file's.")
+    ] = "",
     server: Server = None,
     config: Config = None,
 ) -> None:

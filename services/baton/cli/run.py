@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from baton.cli.options import Config, Detach, Explode, Only, Output, Processes, Server
+from baton.cli.options import Config, Detach, Explode, Namespace, Only, Output, Processes, Server
 from baton.cli.session import connected, run_until_signal, settings_for
 from baton.cli.terminal import print_result, tell
 from baton.core.errors import BatonError, Code
@@ -49,7 +49,6 @@ Budget = Annotated[
     list[str] | None,
     typer.Option(metavar="KEY=VALUE", help="A limit on each task, such as tokens=5000 or time=2m."),
 ]
-Namespace = Annotated[str, typer.Option(metavar="NAME", help="Which memory to use.")]
 NoMemory = Annotated[
     bool, typer.Option("--no-memory", help="Neither recall nor keep plans and lessons.")
 ]

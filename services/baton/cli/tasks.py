@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from baton.cli.options import Config, Server, TaskId
+from baton.cli.options import AsJson, Config, Server, TaskId
 from baton.cli.session import with_client
 from baton.cli.terminal import one_line, tell
 from baton.core.errors import BatonError, Code
@@ -15,13 +15,11 @@ if TYPE_CHECKING:
 
 def show(
     task_id: TaskId,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Every event in full, one a line.")
-    ] = False,
+    as_json: AsJson = False,
     server: Server = None,
     config: Config = None,
 ) -> None:
-    """Print a task's trail as a tree."""
+    """Print a task's trail as a tree, or each of its events as JSON."""
     from google.protobuf.json_format import MessageToJson
     from rich.console import Console
 
@@ -41,7 +39,7 @@ def show(
 
 def list_tasks(
     state: Annotated[str | None, typer.Option(help="Only tasks in this state.")] = None,
-    limit: Annotated[int, typer.Option(min=1, help="At most this many.")] = 20,
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="At most this many.")] = 20,
     server: Server = None,
     config: Config = None,
 ) -> None:

@@ -1,6 +1,7 @@
 """The client's methods for named workflows."""
 
 from collections.abc import AsyncIterator
+from pathlib import Path
 
 from baton.client.connection import Connection
 from baton.client.work import Workflow, prepare
@@ -16,8 +17,13 @@ class WorkflowCalls:
         self._workflows = WorkflowServiceStub(connection.channel)
 
     async def register_workflow(self, workflow: Workflow, *, name: str = "") -> api.Workflow:
-        """Keep a workflow as the next version of `name`, or of its own, unless it is unchanged."""
-        work = prepare(None, workflow=workflow).work
+        """Keep a workflow as its name's next version, unless it is unchanged.
+
+        The name defaults to the workflow's own, and then to its file's.
+        """
+        prepared = prepare(None, workflow=workflow)
+        work = prepared.work
+        name = name or prepared.plan.name or Path(work.source_name).stem
         request = api.RegisterWorkflowRequest(
             name=name, workflow=work.workflow, source_name=work.source_name
         )
