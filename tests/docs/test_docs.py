@@ -12,15 +12,12 @@ from baton.core import limits
 from baton.core.errors import Code
 from baton.core.validation import Catalogue, check_plan
 from baton.formats.yaml_file import parse_yaml
+from tests.docs.pages import blocks
 from tests.docs.reference import DOCS, PAGES, commands, current
 
 ROOT = DOCS.parent
 MANUAL = sorted([*DOCS.glob("*.md"), *ROOT.glob("*.md"), ROOT / "examples/README.md"])
 each_page = pytest.mark.parametrize("page", MANUAL, ids=lambda page: str(page.relative_to(ROOT)))
-
-
-def blocks(page, *languages):
-    return re.findall(rf"(?ms)^```(?:{'|'.join(languages)})\n(.*?)^```", page.read_text())
 
 
 @pytest.mark.parametrize("name", PAGES)
@@ -48,7 +45,7 @@ def test_workflows_and_configurations_are_valid(page):
 @each_page
 def test_commands_and_their_flags_exist(page):
     known = dict(commands(typer.main.get_command(app), "baton"))
-    for text in blocks(page, "sh", "bash", "shell", "console", ""):
+    for text in blocks(page, "sh", ""):
         for line in re.findall(r"(?m)^(?:\S*/)?(baton .*)", text.replace("\\\n", " ")):
             words = shlex.split(line.partition(" | ")[0], comments=True)
             command = known.get(" ".join(words[:3])) or known[" ".join(words[:2])]

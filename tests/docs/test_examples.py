@@ -1,0 +1,147 @@
+"""The manual's workflows, commands and programs, run as written but for addresses and ids."""
+
+import asyncio
+import json
+import os
+import re
+import sys
+from asyncio.subprocess import PIPE
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import baton
+from baton.core.errors import Code
+from baton.formats.yaml_file import parse_yaml
+from tests.docs.pages import blocks
+from tests.docs.reference import DOCS
+from tests.planner.drafts import draft, is_planning, step
+from tests.support.model_server import Reply, last_text
+from tests.support.processes import CHECKOUT
+from tests.support.stack import scripted_settings
+from tests.support.waiting import until
+
+README = DOCS.parent / "README.md"
+ROW = {"text": "The kettle leaks.\n\nThe blender broke.", "question": "Refund?", "order": 7}
+TIME_LIMIT_S = 180
+
+
+def script(body):
+    """Whatever lets each example succeed."""
+    schema = json.dumps(body.get("response_format", ""))
+    if is_planning(body):
+        return draft(step("answer"))
+    if body["messages"][0]["content"].startswith("You judge"):
+        return json.dumps({"reason": "It does.", "pass": True})
+    if "sentiment" in schema:
+        product = re.search("kettle|blender", last_text(body))[0]
+        return json.dumps({"product": product, "sentiment": "negative"})
+    if "urgent" in schema:
+        return json.dumps({"team": "delivery", "urgent": True})
+    if "tools" in body and body["messages"][-1]["role"] != "tool":
+        return Reply(tool_calls=[(body["tools"][0]["function"]["name"], {"order": 7, "amount": 5})])
+    return (
+        "53" if "integer" in schema or "prime above" in str(body) else "Yes, order 7 is refunded."
+    )
+
+
+@pytest.fixture
+async def stack(start_stack, tmp_path, monkeypatch):
+    """What `baton up` would run, in a folder with the files that the manual speaks of."""
+    files = {
+        "triage.yaml": blocks(README, "yaml")[0],
+        "shop.py": blocks(DOCS / "tools.md", "python")[0],
+        "reviews.csv": "text\nThe kettle leaks.\n",
+        "rows.csv": "text\nThe kettle leaks.\n",
+        "reviews.jsonl": json.dumps(ROW),
+        "rows.jsonl": json.dumps(ROW),
+        "guide.md": "Trains leave on the hour.",
+        "notes.txt": "The station shuts at midnight.",
+        "facts.jsonl": json.dumps({"text": "Bicycles go free."}),
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    pq.write_table(pa.Table.from_pylist([ROW]), tmp_path / "reviews.parquet")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    policy = [{"tool": "shop.refund", "when": "args.amount > 100", "decision": "ask"}]
+    stack = await start_stack(
+        script, model_names=["large"], tools={"python": ["shop"]}, policy=policy
+    )
+    (tmp_path / "baton.yaml").write_text(json.dumps({"models": scripted_settings(stack.model)}))
+    yield stack
+    del sys.modules["shop"]
+
+
+async def test_the_workflows_succeed(stack):
+    texts = [text for page in (README, *DOCS.glob("*.md")) for text in blocks(page, "yaml")]
+    parsed = (parse_yaml(text, "page", Code.INVALID_INPUT).data for text in texts)
+    workflows = [data for data in parsed if "steps" in data]
+    tasks = [await stack.client.run(workflow=workflow, input=ROW) for workflow in workflows]
+    assert len(tasks) >= 6
+    assert [task.error for task in tasks] == [None] * len(tasks)
+
+
+@pytest.mark.parametrize(
+    "page", [README, "api.md", "batches.md", "planning.md"], ids=os.path.basename
+)
+async def test_the_programs_run(stack, page):
+    def run(program):
+        with baton.Client(stack.running.grpc) as client:
+            names = {"baton": baton, "client": client}
+            exec(re.sub(r"Client\(.*\)", f"Client({stack.running.grpc!r})", program), names)
+        rows = names.get("rows") or [names.get("row") or vars(names["task"])]
+        return {row["state"] for row in rows}
+
+    programs = blocks(DOCS / page, "python")
+    assert programs
+    for program in programs:
+        assert await asyncio.to_thread(run, program) == {"succeeded"}, program
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize(
+    "page",
+    [README, "api.md", "batches.md", "memory.md", "planning.md", "security.md", "tools.md"],
+    ids=os.path.basename,
+)
+async def test_the_commands_succeed(stack, page):
+    lines = "".join(blocks(DOCS / page, "sh")).splitlines()
+    lines = [line for line in lines if re.match(r"baton (?!up)|curl ", line)]
+    assert lines
+    environment = {
+        **os.environ,
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+        "PYTHONPATH": str(CHECKOUT / "services"),
+        "BATON_SERVER": stack.running.local,
+    }
+    for line in lines:
+        command = line.replace("curl ", "curl --fail --noproxy '*' ")
+        command = command.replace("localhost:8080", stack.running.http)
+        if placeholder := re.search(r"\b(TASK|BATCH|QUESTION|ID)\b", line.partition("#")[0]):
+            command = command.replace(placeholder[0], await example_id(stack, line), 1)
+        process = await asyncio.create_subprocess_shell(
+            command, env=environment, stdout=PIPE, stderr=PIPE
+        )
+        _, told = await asyncio.wait_for(process.communicate(), TIME_LIMIT_S)
+        assert process.returncode == 0, f"{line}\n{told.decode()}"
+
+
+async def example_id(stack, line):
+    """The id of something that the command can act on."""
+    async with baton.AsyncClient(stack.running.local) as client:
+        if "BATCH" in line:
+            return (await anext(client.list_batches())).batch_id
+        if "TASK" in line:
+            return (await anext(client.list())).task_id
+        if "QUESTION" not in line:
+            return (await client.list_keys())[0].key_id
+        refund = {"tool": "shop.refund", "args": {"order": 7, "amount": 500}}
+        task_id = await stack.submit({"a": {"ask": "How many?"} if " answer " in line else refund})
+
+        async def asked():
+            return await anext(client.pending(task_id=task_id), None)
+
+        return (await until(asked)).question_id
