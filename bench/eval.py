@@ -23,7 +23,7 @@ from baton.runtime.logs import configure_logs
 from baton.stack.private import private_stack
 
 NUMBER = r"-?\d+(?:\.\d+)?"
-BUDGET = {"model_calls": 16}
+BUDGET = {"model_calls": 6}
 
 PLAIN = {
     "steps": {

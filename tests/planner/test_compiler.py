@@ -167,7 +167,7 @@ def test_a_small_models_single_step_gets_the_goal_itself():
     plan = plan_of({"kind": "compute", "do": "A poor paraphrase"}, simple=True, greedy=True)
     [only] = plan.steps.values()
     *examples, asked = only.prompt
-    assert examples[-1].content.startswith("```python")
+    assert examples[1].content.startswith("```python")
     assert templates.render_text(asked.content, {"goal": "Add 2 and 3"}) == "Add 2 and 3"
     assert only.tools == ("python",)
     assert only.params == {"temperature": 0, "tool_choice": "required"}
@@ -177,6 +177,13 @@ def test_a_small_models_steps_form_a_chain():
     write = {"kind": "write", "do": "Write"}
     plan = plan_of(write, write, simple=True)
     assert Graph.of(plan).dependencies == {"write": set(), "write_2": {"write"}}
+
+
+def test_a_small_models_calculations_in_a_row_become_one_program():
+    first, second = ({"kind": "compute", "do": do} for do in ("Find the hours", "Find the pay"))
+    plan = plan_of(first, second, {"kind": "write", "do": "Write"}, simple=True)
+    assert list(plan.steps) == ["compute", "write"]
+    assert "Find the hours. Find the pay" in plan.steps["compute"].prompt[-1].content
 
 
 def test_a_revision_keeps_finished_steps_verbatim():

@@ -106,6 +106,10 @@ def _chain(steps: list[Json], finished: Collection[str]) -> Draft:
     chain = []
     for step in steps:
         kind = step["kind"]
+        if chain and chain[-1].kind == kind == "compute":
+            # One program can do both, and each further step is another chance to go wrong.
+            chain[-1].do += f". {step['do']}"
+            continue
         name = next(n for i in count(1) if (n := f"{kind}_{i}" if i > 1 else kind) not in names)
         chain.append(DraftStep(name=name, kind=kind, do=step["do"], uses=list(names)))
         names.append(name)
