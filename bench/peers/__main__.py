@@ -97,7 +97,7 @@ def main():
         "--baton",
         nargs="+",
         metavar="ARGUMENTS",
-        default=["gateway recorder", *["executor"] * servers.CORES],
+        default=[f"gateway recorder executor --processes {servers.CORES}"],
         help="of each `baton serve` command",
     )
     parser.add_argument("--resume", action="store_true", help="run only the heats not yet saved")

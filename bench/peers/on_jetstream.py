@@ -1,4 +1,4 @@
-"""The floor: the least that a chain of durable hops can cost on JetStream, from Python.
+"""The floor: the least that a chain of queued hops can cost on JetStream, from Python.
 
 A hop takes a message from a work queue, publishes the next, waits for that to be confirmed, and
 acknowledges. There is no ledger, API, trail or database, and nothing stops a hop running twice.

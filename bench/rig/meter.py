@@ -92,15 +92,19 @@ def _by_part(read):
     totals = Counter()
     for child in psutil.Process().children():
         with suppress(psutil.NoSuchProcess):
-            part = _part_of(child)
-            for process in (child, *child.children(recursive=True)):
+            family = child, *child.children(recursive=True)
+            for process, part in zip(family, _parts_of(family), strict=True):
                 with suppress(psutil.NoSuchProcess, FileNotFoundError):
                     totals[part] += read(process)
     return totals
 
 
-def _part_of(process):
-    match process.cmdline():
+def _parts_of(family):
+    """Of a process and its descendants. Those of `baton serve` are the executor's."""
+    parent, *descendants = family
+    match parent.cmdline():
         case [_, "-m", "baton", "serve", *arguments]:
-            return " ".join(takewhile(lambda word: not word.startswith("-"), arguments))
-    return process.name()
+            services = list(takewhile(lambda word: not word.startswith("-"), arguments))
+            own = [name for name in services if name != "executor" or not descendants]
+            return [" ".join(own or services), *["executor"] * len(descendants)]
+    return [parent.name()] * len(family)

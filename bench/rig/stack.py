@@ -1,7 +1,9 @@
 """Baton as it is deployed: `baton serve` processes on the current NATS and on PostgreSQL."""
 
 import asyncio
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+
+import psutil
 
 from bench.rig import servers
 from tests.support.processes import Deployment
@@ -12,7 +14,7 @@ _LOG_CHARS = 4000
 
 @asynccontextmanager
 async def deployed(*processes, nats_fsync=False, postgres_fsync=True, **sections):
-    """One process for each argument, such as "gateway recorder", with stores of their own."""
+    """One `baton serve` for each argument, such as "gateway recorder", with stores of their own."""
     with servers.postgres(fsync=postgres_fsync) as database:
         async with deployed_on(database, *processes, nats_fsync=nats_fsync, **sections) as stack:
             yield stack
@@ -25,11 +27,23 @@ async def deployed_on(database, *processes, nats_fsync=False, **sections):
         stores = {"data_dir": str(folder), "nats": {"url": broker}, "database": {"url": database}}
         sections.setdefault("tools", {"python": [_NOOP]})
         async with Deployment(folder, **stores, **sections) as stack:
-            await stack.start(*processes)
-            async with asyncio.TaskGroup() as group:
-                watch = group.create_task(_watch(stack))
-                yield stack
-                watch.cancel()
+            try:
+                await stack.start(*processes)
+                async with asyncio.TaskGroup() as group:
+                    watch = group.create_task(_watch(stack))
+                    yield stack
+                    watch.cancel()
+            finally:
+                _kill_families(folder)
+
+
+def _kill_families(folder):
+    """An executor that outlived its parent would go on draining, at the next run's expense."""
+    for child in psutil.Process().children():
+        with suppress(psutil.NoSuchProcess):
+            if any(word.startswith(str(folder)) for word in child.cmdline()):
+                for descendant in child.children(recursive=True):
+                    descendant.kill()
 
 
 async def _watch(stack):

@@ -27,7 +27,7 @@ async def tasks_per_s(stack, executors, rows, step_s):
 
 
 def with_executors(count, slots):
-    return deployed("gateway recorder", *["executor"] * count, workers={"slots": slots})
+    return deployed("gateway recorder", f"executor --processes {count}", workers={"slots": slots})
 
 
 async def measure(options):
