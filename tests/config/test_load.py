@@ -148,6 +148,7 @@ def test_a_conflict_between_the_file_and_a_variable_names_both(monkeypatch):
         "database: 'postgresql://user:hunter2@host/baton'",
         "database: {uri: 'postgresql://user:hunter2@host/baton'}",
         "nats: {url: 'nats://user:hunter2/@host'}",
+        "models: {a: {backend: openai, model: m, url: 'http://user:hunter2/@host'}}",
     ],
 )
 def test_a_refusal_never_repeats_a_password(text):

@@ -16,6 +16,7 @@ from pydantic_core import to_jsonable_python
 from baton.cli.main import app
 from baton.config.settings import Settings
 from baton.core import limits
+from baton.core.plan import Plan
 
 DOCS = Path(__file__).parents[2] / "docs"
 MARKER = "<!-- `make docs` writes the rest of this page. -->"
@@ -115,6 +116,12 @@ def cli_page():
     return "\n".join(sections)
 
 
+def workflow_schema():
+    """The JSON Schema of workflow files, for editors."""
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return dialect | Plan.model_json_schema() | {"title": "Baton workflow"}
+
+
 PAGES = {"limits.md": limits_page, "configuration.md": configuration_page, "cli.md": cli_page}
 
 
@@ -127,3 +134,4 @@ def current(name):
 if __name__ == "__main__":
     for page in PAGES:
         (DOCS / page).write_text(current(page))
+    (DOCS / "workflow.schema.json").write_text(json.dumps(workflow_schema(), indent=2) + "\n")

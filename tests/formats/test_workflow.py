@@ -13,8 +13,9 @@ from baton.core.plan import Plan, Step
 from baton.core.schemas import violation
 from baton.core.templates import escape
 from baton.core.validation import Catalogue, InvalidPlan, check_plan
-from baton.formats.workflow import parse_workflow, read_workflow, workflow_schema, write_workflow
+from baton.formats.workflow import parse_workflow, read_workflow, write_workflow
 from baton.formats.yaml_file import parse_yaml, read_yaml
+from tests.docs.reference import workflow_schema
 
 DOCS = Path(__file__).parents[2] / "docs"
 ANY = Catalogue()
@@ -103,7 +104,9 @@ def test_code_is_written_as_a_block():
 
 
 def test_the_published_schema_is_current():
-    assert json.loads((DOCS / "workflow.schema.json").read_text()) == workflow_schema()
+    assert json.loads((DOCS / "workflow.schema.json").read_text()) == workflow_schema(), (
+        "run `make docs`"
+    )
 
 
 def test_the_manual_s_examples_are_valid_and_fit_the_schema():

@@ -14,6 +14,7 @@ class ServerTls(Section):
     cert_file: Path
     """Its certificate, followed by any intermediate ones."""
     key_file: Path
+    """That certificate's private key."""
 
 
 class ClientTls(Section):
@@ -22,7 +23,9 @@ class ClientTls(Section):
     ca_file: Path | None = None
     """The authorities to trust. Absent: the system's."""
     cert_file: Path | None = None
+    """Baton's own certificate, for a server that asks for one."""
     key_file: Path | None = None
+    """That certificate's private key."""
 
     @model_validator(mode="after")
     def _pair(self) -> Self:

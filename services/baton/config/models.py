@@ -2,7 +2,6 @@
 
 from pathlib import Path
 from typing import Any, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import (
     Field,
@@ -13,9 +12,8 @@ from pydantic import (
 )
 
 from baton.config.section import Section
-
-DEFAULT_MODEL = "default"
-"""The key of `models` that a step uses when it names none."""
+from baton.config.urls import names_server
+from baton.core.plan import DEFAULT_MODEL
 
 PLANNER_MODEL = "planner"
 """The key of the model that writes plans, if it is not the default."""
@@ -116,9 +114,8 @@ class ModelSettings(Section):
             raise ValueError(f"`backend: {self.backend}` needs `url`, the server's address")
         elif not self.model:
             raise ValueError(f"`backend: {self.backend}` needs `model`, the server's name for it")
-        if self.backend == "openai":
-            for url in self.urls:
-                _check_http_url(url)
+        if self.backend == "openai" and not all(names_server(url) for url in self.urls):
+            raise ValueError("`url` must look like http://127.0.0.1:8000/v1")
         return self
 
 
@@ -141,9 +138,3 @@ class EmbeddingSettings(Section):
 def default_models() -> dict[str, ModelSettings]:
     """What `models` holds when the configuration has none: a small model on this machine."""
     return {DEFAULT_MODEL: ModelSettings()}
-
-
-def _check_http_url(url: str) -> None:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError("`url` must look like http://127.0.0.1:8000/v1")

@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 from typing import Annotated, Literal
-from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -24,8 +23,10 @@ from baton.config.models import EmbeddingSettings, ModelSettings, default_models
 from baton.config.section import Section
 from baton.config.tools import PolicyRule, ToolSettings
 from baton.config.tracing import TracingSettings
+from baton.config.urls import names_server
 
 _DAY_S = 24 * 60 * 60
+_NATS_SCHEMES = ("nats", "tls", "ws", "wss")
 _ADDRESS = re.compile(r"(?:\[(?P<ipv6>[0-9A-Fa-f:.]+)\]|(?P<host>[\w.-]+)):(?P<port>[0-9]{1,5})")
 
 
@@ -47,18 +48,9 @@ Address = Annotated[str, BeforeValidator(_check_address)]
 
 
 def _check_nats_url(url: str) -> str:
-    if not all(_names_nats_server(server.strip()) for server in url.split(",")):
+    if not all(names_server(server.strip(), _NATS_SCHEMES) for server in url.split(",")):
         raise ValueError("must look like nats://HOST:4222; separate several servers with commas")
     return url
-
-
-def _names_nats_server(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        known_scheme = parts.scheme in ("nats", "tls", "ws", "wss")
-        return known_scheme and bool(parts.hostname) and parts.port != 0
-    except ValueError:  # Its text can quote part of a password.
-        return False
 
 
 def _check_database_url(url: SecretStr) -> SecretStr:
@@ -148,7 +140,9 @@ class LogSettings(Section):
     """What is written to standard error."""
 
     level: Literal["debug", "info", "warning", "error"] = "info"
+    """The least severe that is written."""
     format: Literal["text", "json"] = "text"
+    """For people, or one object a line."""
 
     @field_validator("level", mode="before")
     @classmethod

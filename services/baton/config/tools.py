@@ -45,7 +45,7 @@ class McpServer(Section):
     headers: dict[str, str] = Field(default_factory=dict, repr=False)
     """Sent to `url`."""
     timeout: Seconds = limits.TOOL_TIMEOUT_S
-    """For one call."""
+    """For one call. Seconds, or 30s, 5m, 2h, 3d."""
     read_only: list[_Text] = Field(default_factory=list)
     """Globs of the server's own names for the tools that have no side effects."""
     idempotent: list[_Text] = Field(default_factory=list)
@@ -104,7 +104,7 @@ class PolicyRule(Section):
     """An expression over `args`, `tool` and `tenant`."""
     decision: Literal["permit", "deny", "ask"]
     timeout: Seconds | None = None
-    """How long an `ask` waits for a person. Absent: for ever."""
+    """How long an `ask` waits for a person. Seconds, or 30s, 5m, 2h, 3d. Absent: for ever."""
 
     @field_validator("when")
     @classmethod

@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, field_validator
 
 from baton.config.section import Section
+from baton.config.urls import names_server
 
 
 class TracingSettings(Section):
@@ -22,11 +23,7 @@ class TracingSettings(Section):
     def _complete_url(cls, url: str | None) -> str | None:
         if url is None:
             return None
-        try:
-            parts = urlsplit(url)
-            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:  # Its text can quote part of a password.
-            valid = False
-        if not valid:
+        if not names_server(url):
             raise ValueError("must be an OTLP/HTTP address, like http://HOST:4318")
+        parts = urlsplit(url)
         return url if parts.path.strip("/") else parts._replace(path="/v1/traces").geturl()

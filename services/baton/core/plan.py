@@ -31,6 +31,7 @@ CheckKind: TypeAlias = Literal["regex", "expr", "python", "judge"]
 Selection: TypeAlias = Literal["vote", "first", "judge", "all"]
 
 DEFAULT_MODEL = "default"
+"""The key of `models` that a step uses when it names none."""
 
 _KINDS_THAT_TAKE: dict[str, tuple[StepKind, ...]] = {
     "system": ("prompt",),

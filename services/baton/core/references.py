@@ -14,7 +14,8 @@ from baton.core.templates import has_markup
 
 Language: TypeAlias = Literal["template", "expression", "python"]
 
-_TASK_VARIABLES = frozenset({"input", "steps", "trail"})
+TASK_VARIABLES = frozenset({"input", "steps", "trail"})
+"""Those that everything in a plan sees."""
 
 
 class Reference(NamedTuple):
@@ -81,7 +82,7 @@ def _in_block(node: nodes.Node, bound: set[str], required: bool) -> Iterator[Ref
                 inner = set(bound)
                 yield from _in_each(node.iter_child_nodes(only=[branch]), inner, False)
                 # The branch may not be taken, and then a task's variable shows through.
-                bound |= inner - _TASK_VARIABLES
+                bound |= inner - TASK_VARIABLES
         case nodes.For():
             yield from _in_jinja(node.iter, bound, required)
             inside = node.iter_child_nodes(only=["target", "test", "body"])
@@ -139,7 +140,7 @@ def _in_python(source: str) -> frozenset[Reference]:
                     own |= _assigned_in(node)
                 required = required and isinstance(node, _ALWAYS_EVALUATED)
                 unread.extend((child, own, required) for child in ast.iter_child_nodes(node))
-    return frozenset(use for use in found if use.variable in _TASK_VARIABLES)
+    return frozenset(use for use in found if use.variable in TASK_VARIABLES)
 
 
 def _assigned_in(scope: ast.AST) -> set[str]:
@@ -152,7 +153,7 @@ def _assigned_in(scope: ast.AST) -> set[str]:
                 names.add(name)
         if not isinstance(node, _SCOPES):
             unread.extend(ast.iter_child_nodes(node))
-    return names & _TASK_VARIABLES
+    return names & TASK_VARIABLES
 
 
 def _parse(source: str) -> ast.Module:

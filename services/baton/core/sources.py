@@ -6,9 +6,7 @@ from typing import NamedTuple
 from baton.core.jsonvalue import Json
 from baton.core.plan import Dialogue, Step
 from baton.core.problems import KeyPath
-from baton.core.references import Language
-
-_EVERYWHERE = frozenset({"input", "steps", "trail"})
+from baton.core.references import TASK_VARIABLES, Language
 
 
 class Source(NamedTuple):
@@ -27,18 +25,18 @@ class Source(NamedTuple):
 
 def sources_of_output(output: Json) -> Iterator[Source]:
     """The templates in a plan's `output`."""
-    return _within(("output",), output, "template", _EVERYWHERE)
+    return _within(("output",), output, "template", TASK_VARIABLES)
 
 
 def sources_of(name: str, step: Step) -> Iterator[Source]:
     """Everything that one step evaluates."""
     at = ("steps", name)
-    per_item = _EVERYWHERE | ({"item"} if step.each else set())
+    per_item = TASK_VARIABLES | ({"item"} if step.each else set())
     per_sample = per_item | ({"sample"} if step.samples > 1 else set())
 
-    yield from _within((*at, "when"), step.when, "expression", _EVERYWHERE)
-    yield from _within((*at, "each"), step.each, "expression", _EVERYWHERE)
-    yield from _within((*at, "keep"), step.keep, "expression", _EVERYWHERE | {"output"})
+    yield from _within((*at, "when"), step.when, "expression", TASK_VARIABLES)
+    yield from _within((*at, "each"), step.each, "expression", TASK_VARIABLES)
+    yield from _within((*at, "keep"), step.keep, "expression", TASK_VARIABLES | {"output"})
     yield from _within((*at, "code"), step.code, "python", per_sample)
     prompt: Json = step.prompt
     if isinstance(prompt, list):

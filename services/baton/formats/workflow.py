@@ -8,7 +8,6 @@ from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
 from baton.core.errors import BatonError, Code
-from baton.core.jsonvalue import Json
 from baton.core.plan import Plan, dump_plan
 from baton.core.validation import Catalogue, InvalidPlan, check_plan
 from baton.formats.yaml_file import Document, parse_yaml, read_yaml, reads_as_text
@@ -35,12 +34,6 @@ def write_workflow(plan: Plan) -> str:
     written = io.StringIO()
     yaml.dump(dump_plan(plan), written)
     return written.getvalue()
-
-
-def workflow_schema() -> Json:
-    """The JSON Schema of workflow files, for editors."""
-    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    return dialect | Plan.model_json_schema() | {"title": "Baton workflow"}
 
 
 def _checked(document: Document, catalogue: Catalogue) -> Plan:

@@ -27,14 +27,23 @@ class Assignments:
         )
 
     async def of(self, tenant: str, work: Work) -> Assignment:
-        work, catalogue = await self.spelled_out(tenant, work), await self._tools.names()
+        work, catalogue = await self._spelled_out(tenant, work), await self._tools.names()
         key = work.SerializeToString(), catalogue
         assignment = self._known.get(key)
         if assignment is None:
             assignment = self._known[key] = await asyncio.to_thread(_validate, work, catalogue)
         return assignment
 
-    async def spelled_out(self, tenant: str, work: Work) -> Work:
+    async def plan_of(self, workflow: str, source_name: str) -> Plan:
+        """A workflow's plan, if it is valid with the present models and tools."""
+        return await asyncio.to_thread(_parse, workflow, source_name, await self._tools.names())
+
+    async def are_harmless(self) -> bool:
+        """Whether any work can be done twice, since no tool changes anything outside Baton."""
+        tools = (await self._tools.specs()).values()
+        return not any(tool.side_effects and tool.name != "memory.add" for tool in tools)
+
+    async def _spelled_out(self, tenant: str, work: Work) -> Work:
         """The work with a named workflow's present text, which later versions leave alone."""
         if not work.HasField("workflow_name"):
             return work
@@ -43,10 +52,6 @@ class Assignments:
         whole.CopyFrom(work)
         whole.workflow, whole.source_name = named.text, f"{named.name}@{named.version}"
         return whole
-
-    async def plan_of(self, workflow: str, source_name: str) -> Plan:
-        """A workflow's plan, if it is valid with the present models and tools."""
-        return await asyncio.to_thread(_parse, workflow, source_name, await self._tools.names())
 
 
 def _validate(work: Work, catalogue: Catalogue) -> Assignment:

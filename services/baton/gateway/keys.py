@@ -13,7 +13,7 @@ from baton.gateway.callers import ALL_ROLES, Caller, role_name
 from baton.gateway.keyring import Keyring, digest_of, new_secret
 from baton.records.api_tables import api_keys
 from baton.records.database import Database
-from baton.records.task_rows import timestamp
+from baton.records.times import timestamp
 from baton.v1 import key_service_pb2 as api
 
 

@@ -8,7 +8,7 @@ from contextlib import aclosing
 from baton.core.errors import BatonError, Code
 from baton.core.program import program_of
 from baton.gateway.callers import Caller
-from baton.gateway.tasks import in_time
+from baton.gateway.patience import in_time
 from baton.gateway.views import Views
 from baton.records.activity import read_activity
 from baton.records.database import Database

@@ -12,6 +12,7 @@ from baton.config.access import TenantLimits
 from baton.config.settings import GatewaySettings
 from baton.core.errors import BatonError, Code
 from baton.records.batch_tables import batches
+from baton.records.batch_tally import unfinished_rows
 from baton.records.database import Database
 from baton.records.task_tables import tasks
 from baton.v1.batch_service_pb2 import BATCH_STATE_PAUSED, BATCH_STATE_RUNNING, Batch
@@ -27,10 +28,6 @@ def _limits_of(settings: GatewaySettings, tenant: str) -> TenantLimits:
     if own is None:
         return settings.limits
     return settings.limits.model_copy(update=own.model_dump(exclude_unset=True))
-
-
-def unfinished_rows(batch: Batch) -> int:
-    return batch.rows.queued + batch.rows.running + batch.rows.waiting
 
 
 class Rates:

@@ -4,14 +4,13 @@ import asyncio
 import os
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 
 from baton.core import ids, limits, protocol
-from baton.core.errors import BatonError, Code
 from baton.core.submission import check_name
 from baton.gateway.answers import deliver_answer
 from baton.gateway.assignments import Assignments
 from baton.gateway.callers import Caller
+from baton.gateway.patience import in_time
 from baton.gateway.quotas import Backlogs
 from baton.gateway.views import Views
 from baton.records import task_queries
@@ -22,16 +21,6 @@ from baton.runtime.mesh import Mesh
 from baton.v1 import task_service_pb2 as api
 from baton.v1.key_service_pb2 import ROLE_READ
 from baton.v1.task_pb2 import Task
-
-
-@asynccontextmanager
-async def in_time() -> AsyncIterator[None]:
-    """Services wait out an outage for ever. A caller is told, and may repeat its request."""
-    try:
-        async with asyncio.timeout(limits.API_PATIENCE_S):
-            yield
-    except TimeoutError:
-        raise BatonError(Code.UNAVAILABLE, "NATS is not answering; repeat the request") from None
 
 
 class TaskApi:

@@ -3,7 +3,7 @@
 from baton.core.submission import check_name
 from baton.gateway.assignments import Assignments
 from baton.gateway.callers import Caller
-from baton.gateway.tasks import in_time
+from baton.gateway.patience import in_time
 from baton.records import workflow_queries
 from baton.records.database import Database
 from baton.v1 import workflow_service_pb2 as api

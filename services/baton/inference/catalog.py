@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
-from baton.config.models import DEFAULT_MODEL, ModelSettings
+from baton.config.models import ModelSettings
 from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import loads
+from baton.core.plan import DEFAULT_MODEL
 from baton.inference.admission import Caller
 from baton.inference.backend import Prompt
 from baton.inference.cache import ResponseCache, cache_key

@@ -6,27 +6,21 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from baton.core import limits
-from baton.core.errors import BatonError, Code
 from baton.core.submission import Assignment
 from baton.core.values import Blobs
 from baton.mesh.v1.baton_pb2 import Header
 from baton.records.batch_tables import NO_OUTCOME, RowState, batch_rows, batches
 from baton.records.batch_tally import Stored, Tally
-from baton.records.task_queries import page_size
+from baton.records.paging import bad_token, page_size
+from baton.records.task_rows import outcome_of
 from baton.v1.batch_service_pb2 import (
     Batch,
     ListBatchesRequest,
     ListBatchesResponse,
     RowResult,
 )
-from baton.v1.chat_pb2 import Usage
-from baton.v1.task_pb2 import Error, Task
 
 _RESULT = batch_rows.c["position", "task_id", "state", "input_json", *NO_OUTCOME]
-
-
-def bad_token() -> BatonError:
-    return BatonError(Code.INVALID_INPUT, "page_token is not one that Baton gave")
 
 
 async def read_assignment(connection: AsyncConnection, tally: Tally) -> Assignment:
@@ -102,22 +96,4 @@ def within_page(rows: Sequence[Stored]) -> Iterable[Stored]:
 
 
 def _result_of(row: Stored, batch_id: str) -> RowResult:
-    task = Task(
-        task_id=row.task_id,
-        state=row.state,
-        input_json=row.input_json,
-        output_json=row.output_json,
-        verified=row.verified,
-        filtered_by=row.filtered_by,
-        usage=Usage(
-            model_calls=row.model_calls,
-            input_tokens=row.input_tokens,
-            output_tokens=row.output_tokens,
-            cost=row.cost,
-        ),
-        batch_id=batch_id,
-    )
-    if row.error_code:
-        error = Error(code=row.error_code, step=row.error_step, message=row.error_message)
-        task.error.CopyFrom(error)
-    return RowResult(index=row.position, task=task)
+    return RowResult(index=row.position, task=outcome_of(row._mapping, batch_id=batch_id))

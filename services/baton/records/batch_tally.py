@@ -33,6 +33,10 @@ _USAGE = ("model_calls", "input_tokens", "output_tokens", "cost")
 _EXAMPLE_CHARS = 500
 
 
+def unfinished_rows(batch: Batch) -> int:
+    return batch.rows.queued + batch.rows.running + batch.rows.waiting
+
+
 @dataclass
 class Tally:
     """How a batch stands. The fields are those of its table."""
@@ -114,10 +118,9 @@ class Tally:
             self.batch.state, self.batch.pause_reason = BATCH_STATE_PAUSED, reason
 
     async def save(self, connection: AsyncConnection) -> None:
-        batch, rows = self.batch, self.batch.rows
-        unended = rows.queued + rows.running + rows.waiting
+        batch = self.batch
         is_open = batch.state in (BATCH_STATE_RUNNING, BATCH_STATE_PAUSED)
-        if is_open and batch.sealed and not unended:
+        if is_open and batch.sealed and not unfinished_rows(batch):
             batch.state, batch.pause_reason = BATCH_STATE_FINISHED, ""
         values = {name: getattr(self, name) for name in _MUTABLE}
         values |= {"state": batch.state, "summary": batch.SerializeToString()}

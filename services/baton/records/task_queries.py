@@ -5,9 +5,8 @@ from itertools import chain
 
 import sqlalchemy as sa
 
-from baton.core import limits
-from baton.core.errors import BatonError, Code
 from baton.records.database import Database
+from baton.records.paging import bad_token, page_size
 from baton.records.task_rows import task_of
 from baton.records.task_tables import questions, tasks, trails
 from baton.records.trail_rows import unpack
@@ -20,13 +19,8 @@ from baton.v1.task_service_pb2 import (
     ListResponse,
 )
 
-_DEFAULT_PAGE_SIZE = 100
 _TRAIL_PAGE_ROWS = 64
 _SUMMARY = [column for column in tasks.c if not column.name.endswith("_json")]
-
-
-def page_size(requested: int) -> int:
-    return min(requested or _DEFAULT_PAGE_SIZE, limits.MAX_PAGE_SIZE)
 
 
 async def find_task(database: Database, key: str) -> tuple[str, Task] | None:
@@ -86,7 +80,7 @@ async def list_questions(
         try:
             query = query.where(sa.tuple_(*order) > (float(at_s), question_id))
         except ValueError:
-            raise BatonError(Code.INVALID_INPUT, "page_token is not one that Baton gave") from None
+            raise bad_token() from None
     async with database.connect() as connection:
         rows = (await connection.execute(query.order_by(*order).limit(size + 1))).all()
     response = ListQuestionsResponse(

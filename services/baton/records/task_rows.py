@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from google.protobuf.timestamp_pb2 import Timestamp
-
 from baton.mesh.v1.baton_pb2 import State
+from baton.records.times import timestamp
 from baton.v1.chat_pb2 import Usage
 from baton.v1.task_pb2 import TASK_STATE_RUNNING, Error, Task
 
@@ -40,15 +39,27 @@ def row_of(state: State, input_json: bytes, output_json: bytes) -> dict[str, Any
 
 def task_of(row: Mapping[Any, Any]) -> Task:
     """The task that a row describes. The row may lack the input and output."""
-    error = Error(code=row["error_code"], step=row["error_step"], message=row["error_message"])
+    return outcome_of(
+        row,
+        title=row["title"],
+        submit_time=timestamp(row["submitted_at_s"]),
+        end_time=timestamp(row["ended_at_s"]),
+        batch_id=row["batch_id"],
+    )
+
+
+def outcome_of(row: Mapping[Any, Any], **more: Any) -> Task:
+    """A task from the columns that `tasks` and `batch_rows` share, and any more of its fields."""
+    error = None
+    if row["error_code"]:
+        error = Error(code=row["error_code"], step=row["error_step"], message=row["error_message"])
     return Task(
         task_id=row["task_id"],
         state=row["state"],
-        title=row["title"],
         input_json=row.get("input_json", ""),
         output_json=row.get("output_json", ""),
         verified=row["verified"],
-        error=error if error.code else None,
+        error=error,
         filtered_by=row["filtered_by"],
         usage=Usage(
             model_calls=row["model_calls"],
@@ -56,14 +67,8 @@ def task_of(row: Mapping[Any, Any]) -> Task:
             output_tokens=row["output_tokens"],
             cost=row["cost"],
         ),
-        submit_time=timestamp(row["submitted_at_s"]),
-        end_time=timestamp(row["ended_at_s"]),
-        batch_id=row["batch_id"],
+        **more,
     )
-
-
-def timestamp(at_s: float | None) -> Timestamp | None:
-    return None if at_s is None else Timestamp(seconds=int(at_s), nanos=int(at_s % 1 * 1e9))
 
 
 def _storable(text: str) -> str:

@@ -10,8 +10,8 @@ from baton.core import limits
 from baton.core.errors import BatonError, Code
 from baton.records.api_tables import workflows
 from baton.records.database import Database
-from baton.records.task_queries import page_size
-from baton.records.task_rows import timestamp
+from baton.records.paging import page_size
+from baton.records.times import timestamp
 from baton.v1.workflow_service_pb2 import ListWorkflowsRequest, ListWorkflowsResponse, Workflow
 
 _NAME = re.compile(rf"[A-Za-z0-9_][A-Za-z0-9_.-]{{0,{limits.MAX_WORKFLOW_NAME_CHARS - 1}}}")

@@ -9,14 +9,13 @@ from baton.gateway.assignments import Assignments
 from baton.gateway.batches.lifecycle import Lifecycle
 from baton.gateway.batches.release import Releaser
 from baton.gateway.callers import Caller
-from baton.gateway.quotas import Backlogs, unfinished_rows
-from baton.gateway.tasks import in_time
+from baton.gateway.patience import in_time
+from baton.gateway.quotas import Backlogs
 from baton.records import batch_queries, batch_uploads
-from baton.records.batch_tally import Tally, changing, find_tally
+from baton.records.batch_tally import Tally, changing, find_tally, unfinished_rows
 from baton.records.database import Database
-from baton.records.task_queries import page_size
+from baton.records.paging import bad_token, page_size
 from baton.runtime.mesh import Mesh
-from baton.tools.catalogue import ToolCatalogue
 from baton.v1 import batch_service_pb2 as api
 from baton.v1.key_service_pb2 import ROLE_READ
 
@@ -26,7 +25,7 @@ _POLL_S = 0.1
 def _at_rest(batch: api.Batch) -> bool:
     """Whether no more results will come unless somebody acts."""
     if batch.state == api.BATCH_STATE_CANCELLED:
-        return not (batch.rows.queued or batch.rows.running or batch.rows.waiting)
+        return not unfinished_rows(batch)
     return batch.state != api.BATCH_STATE_RUNNING
 
 
@@ -51,7 +50,6 @@ class BatchApi:
     ) -> None:
         self._releaser = releaser
         self._database = database
-        self._tools = ToolCatalogue(mesh)
         self._assignments = assignments
         self._backlogs = backlogs
         self._lifecycle = Lifecycle(mesh, database)
@@ -61,8 +59,7 @@ class BatchApi:
     ) -> api.CreateBatchResponse:
         async with in_time():
             assignment = await self._assignments.of(caller.tenant, request.work)
-            tools = (await self._tools.specs()).values()
-        harmless = not any(tool.side_effects and tool.name != "memory.add" for tool in tools)
+            harmless = await self._assignments.are_harmless()
         tally = await self._lifecycle.open(caller.tenant, request, assignment, harmless=harmless)
         return api.CreateBatchResponse(batch=_shown(caller, tally.batch), upload_id=tally.upload_id)
 
@@ -129,7 +126,7 @@ class BatchApi:
     ) -> api.ListResultsResponse:
         token = request.page_token or "0"
         if not (token.isascii() and token.isdigit() and len(token) < 19):
-            raise batch_queries.bad_token()
+            raise bad_token()
         async with self._database.connect() as connection:
             tally = await find_tally(connection, caller.tenant, request.batch_id)
             positions = range(int(token), tally.batch.rows.total)[: page_size(request.page_size)]

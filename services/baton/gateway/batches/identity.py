@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 
-from baton.config.models import DEFAULT_MODEL, PLANNER_MODEL, ModelSettings
+from baton.config.models import PLANNER_MODEL, ModelSettings
 from baton.core import ids, jsonvalue
+from baton.core.plan import DEFAULT_MODEL
 from baton.core.submission import Assignment
 from baton.mesh.v1.baton_pb2 import Header
 

@@ -18,7 +18,7 @@ from baton.records.batch_tables import RowState, batch_rows, batches
 from baton.records.batch_tally import Tally, changing, find_tally
 from baton.records.batch_uploads import copy_rows, cut_at, requeue
 from baton.records.database import Database
-from baton.records.task_rows import timestamp
+from baton.records.times import timestamp
 from baton.runtime.mesh import Mesh
 from baton.v1.batch_service_pb2 import (
     BATCH_STATE_CANCELLED,

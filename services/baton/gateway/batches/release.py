@@ -97,9 +97,8 @@ class Releaser:
         async with changing(self._database, *name) as (connection, tally):
             assignment = await read_assignment(connection, tally)
             current = fingerprint_of(assignment, self._mesh.settings.models)
-            if tally.leased_until_s is None and current != await read_fingerprint(
-                connection, tally
-            ):
+            changed = current != await read_fingerprint(connection, tally)
+            if changed and tally.leased_until_s is None:
                 tally.pause(_OTHER_MODELS)
                 return 0
             outline = await _claim(connection, tally, slots)

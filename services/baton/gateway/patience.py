@@ -1,0 +1,18 @@
+"""How long a request waits for the broker."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from baton.core import limits
+from baton.core.errors import BatonError, Code
+
+
+@asynccontextmanager
+async def in_time() -> AsyncIterator[None]:
+    """Services wait out an outage for ever. A caller is told, and may repeat its request."""
+    try:
+        async with asyncio.timeout(limits.API_PATIENCE_S):
+            yield
+    except TimeoutError:
+        raise BatonError(Code.UNAVAILABLE, "NATS is not answering; repeat the request") from None
