@@ -6,8 +6,9 @@ import pytest
 import sqlalchemy as sa
 
 from baton import BatonError
+from baton.core import ids
 from baton.mesh.v1.baton_pb2 import Header, Result, State, Trail
-from baton.recorder.retention import delete_before
+from baton.recorder.retention import delete_abandoned, delete_before
 from baton.recorder.writing import Rows, Writer
 from baton.records.batch_tables import batch_rows, batches
 from baton.records.database import open_database
@@ -101,6 +102,38 @@ async def test_retention_deletes_only_what_ended_before_the_cutoff(start_stack, 
     assert [task.task_id async for task in stack.client.list()] == [new.task_id, waiting]
     with pytest.raises(BatonError, match="no task"):
         await until(lambda: is_gone(stack, old.task_id))
+
+
+async def test_retention_deletes_refused_submissions_and_spares_tasks_that_still_run(
+    start_stack, database_url
+):
+    stack = await start_stack(tools=tools.MODULE, database={"url": database_url})
+    ended = await stack.run({"a": ECHO})
+    waiting = await stack.submit({"a": {"ask": "Still there?"}})
+    await stack.questions()
+
+    def refused_submission(task_id):
+        key, run = ids.task_key("default", task_id), ids.run_id(1, task_id.encode())
+        header = Header(key=key, run=run, tenant="default", task_id=task_id)
+        rows = Rows()
+        rows.add_task(State(header=header), b"{}", b"")
+        rows.add_trail(header, Trail(events=[Event(number=1)]))
+        return rows
+
+    async with open_database(stack.settings) as database:
+
+        async def runs():
+            async with database.connect() as connection:
+                return set(await connection.scalars(sa.select(trails.c.run)))
+
+        real = await runs()
+        for task_id in (ended.task_id, waiting, "expired"):
+            await Writer(database).write(refused_submission(task_id))
+        assert (len(real), len(await runs())) == (2, 5)
+        await delete_abandoned(database, stack.running.mesh.ledgers, time.time())
+        assert await runs() == real
+
+    assert [task.task_id async for task in stack.client.list()] == [waiting, ended.task_id]
 
 
 async def is_gone(stack, task_id):

@@ -2,15 +2,21 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 
 import sqlalchemy as sa
 import structlog
 from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.ext.asyncio import AsyncConnection
 
+from baton.core import ids
 from baton.core.errors import BatonError
 from baton.records.batch_tables import batch_rows, batches
+from baton.records.batch_tally import Stored
 from baton.records.database import Database
 from baton.records.task_tables import questions, tasks, trails
+from baton.runtime.ledgers import Ledgers
+from baton.runtime.mesh import Mesh
 from baton.v1.batch_service_pb2 import BATCH_STATE_CANCELLED, BATCH_STATE_FINISHED
 
 log = structlog.get_logger()
@@ -21,11 +27,13 @@ _CHUNK = 1_000
 """Deleted in one transaction, so that recording never waits long."""
 
 
-async def expire_records(database: Database, retention_days: float | None) -> None:
+async def expire_records(mesh: Mesh, database: Database) -> None:
     """Delete old records every hour. Any number of replicas may do so."""
-    while retention_days is not None:
+    while (retention_days := mesh.settings.database.retention_days) is not None:
+        cutoff_s = time.time() - retention_days * _DAY_S
         try:
-            await delete_before(database, time.time() - retention_days * _DAY_S)
+            await delete_before(database, cutoff_s)
+            await delete_abandoned(database, mesh.ledgers, cutoff_s)
         except (BatonError, SQLAlchemyError) as error:
             log.warning("old records were not deleted this time", cause=str(error))
         await asyncio.sleep(_SWEEP_S)
@@ -39,14 +47,37 @@ async def delete_before(database: Database, cutoff_s: float) -> None:
             old = (await connection.execute(old_tasks.limit(_CHUNK))).all()
         if not old:
             break
-        keys, runs = zip(*old, strict=True)
         async with database.begin() as connection:
-            await connection.execute(
-                tasks.delete().where(tasks.c.key.in_(keys), tasks.c.run.in_(runs))
-            )
-            for table in (trails, questions):
-                await connection.execute(table.delete().where(table.c.run.in_(runs)))
+            await _delete_runs(connection, old)
     await _delete_batches(database, cutoff_s)
+
+
+async def delete_abandoned(database: Database, ledgers: Ledgers, cutoff_s: float) -> None:
+    """Delete the runs that began before then, have no recorded end, and never will have one.
+
+    A repeated submission can be recorded before it is refused, and an id that is used again
+    leaves its last run's trail. Only the broker can tell those from a task that is still running.
+    """
+    has_ended = sa.exists().where(
+        tasks.c.key == trails.c.key, tasks.c.run == trails.c.run, tasks.c.ended_at_s.is_not(None)
+    )
+    unended = sa.select(trails.c.key, trails.c.run).distinct().where(~has_ended)
+    async with database.connect() as connection:
+        old = await connection.execute(unended.where(trails.c.run < ids.run_id(cutoff_s, b"")))
+    for key, run in old:
+        record = await ledgers.read(key)
+        if record is None or record.state.header.run != run:
+            async with database.begin() as connection:
+                # Asked again, because a ledger is also erased once its end has been recorded.
+                still = await connection.execute(unended.where(trails.c.run == run))
+                await _delete_runs(connection, still.all())
+
+
+async def _delete_runs(connection: AsyncConnection, which: Sequence[Stored]) -> None:
+    keys, runs = [row.key for row in which], [row.run for row in which]
+    await connection.execute(tasks.delete().where(tasks.c.key.in_(keys), tasks.c.run.in_(runs)))
+    for table in (trails, questions):
+        await connection.execute(table.delete().where(table.c.run.in_(runs)))
 
 
 async def _delete_batches(database: Database, cutoff_s: float) -> None:

@@ -47,7 +47,7 @@ async def serve(mesh: Mesh) -> AsyncIterator[None]:
                 consumer.vouching(),
                 consumer.delivering(recorder.receive),
                 mesh.vital(recorder.run()),
-                mesh.vital(expire_records(database, mesh.settings.database.retention_days)),
+                mesh.vital(expire_records(mesh, database)),
             ):
                 try:
                     yield

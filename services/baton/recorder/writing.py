@@ -22,7 +22,6 @@ from baton.v1.event_pb2 import Event
 
 Row = dict[str, Any]
 
-
 _SPAN_BYTES = 256 * limits.KIB
 
 
@@ -30,10 +29,21 @@ _SPAN_BYTES = 256 * limits.KIB
 class _Span:
     """Commits of one task that follow one another, and so can share a row."""
 
+    key: str
     first: int
     last: int
     size_bytes: int = 0
     trails: list[bytes] = field(default_factory=list)
+
+    def row(self, run: str) -> Row:
+        events = pack(self.trails)
+        return {
+            "run": run,
+            "key": self.key,
+            "first": self.first,
+            "last": self.last,
+            "events": events,
+        }
 
 
 @dataclass
@@ -67,7 +77,7 @@ class Rows:
         self.size_bytes += len(data)
         first, spans = events[0].number, self.spans[header.run]
         if not spans or spans[-1].last + 1 != first or spans[-1].size_bytes > _SPAN_BYTES:
-            spans.append(_Span(first, first))
+            spans.append(_Span(header.key, first, first))
         span = spans[-1]
         span.last = first + len(events) - 1
         span.size_bytes += len(data)
@@ -123,11 +133,7 @@ class Writer:
     async def write(self, rows: Rows) -> set[str]:
         """Returns the ended runs whose every event is now in the database."""
         opened = [row_of(state, input_json, b"") for state, input_json in rows.opened.values()]
-        spans = [
-            {"run": run, "first": span.first, "last": span.last, "events": pack(span.trails)}
-            for run, spans in rows.spans.items()
-            for span in spans
-        ]
+        spans = [span.row(run) for run, spans in rows.spans.items() for span in spans]
         async with self._database.begin() as connection:
             for statement, batch in (
                 (self._open, opened),

@@ -39,6 +39,7 @@ trails = sa.Table(
     sa.Column("run", sa.Text, primary_key=True),
     sa.Column("first", sa.BigInteger, primary_key=True),
     sa.Column("last", sa.BigInteger, nullable=False),
+    sa.Column("key", sa.Text, nullable=False),
     sa.Column("events", sa.LargeBinary, nullable=False),
 )
 """A row is the events numbered `first` to `last`: a baton.mesh.v1.Trail, compressed with zstd."""

@@ -34,6 +34,7 @@ def upgrade() -> None:
         sa.Column("run", sa.Text, primary_key=True),
         sa.Column("first", sa.BigInteger, primary_key=True),
         *_required(sa.BigInteger, "last"),
+        *_required(sa.Text, "key"),
         *_required(sa.LargeBinary, "events"),
     )
     op.create_table(
