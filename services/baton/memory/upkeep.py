@@ -3,7 +3,6 @@
 from typing import Any
 
 import sqlalchemy as sa
-from google.protobuf.timestamp_pb2 import Timestamp
 
 from baton.core.errors import BatonError, Code
 from baton.memory import inputs, shelves
@@ -11,6 +10,7 @@ from baton.memory.retrieval import Retrieval
 from baton.memory.shelves import Scope, Shelf
 from baton.mesh.v1.call_pb2 import Origin
 from baton.records.memory_tables import drafts, entries
+from baton.records.times import timestamp
 from baton.v1.memory_service_pb2 import (
     EntryKind,
     ForgetRequest,
@@ -116,5 +116,5 @@ def _describe(row: sa.Row[Any], kind: EntryKind.ValueType) -> MemoryEntry:
         source=row.source,
         helped=row.helped,
         failed=row.failed,
-        created_at=Timestamp(seconds=int(row.created_at_s)),
+        create_time=timestamp(row.created_at_s),
     )

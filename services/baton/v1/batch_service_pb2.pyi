@@ -564,7 +564,7 @@ class ListBatchesRequest(_message.Message):
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     page_size: _builtins.int
-    """At most this many. Zero means 100."""
+    """At most this many, and at most 1,000. Zero means 100."""
     page_token: _builtins.str
     """The last response's next_page_token."""
     def __init__(
@@ -622,7 +622,7 @@ class ListResultsRequest(_message.Message):
     batch_id: _builtins.str
     """The batch's id."""
     page_size: _builtins.int
-    """At most this many. Zero means 100."""
+    """At most this many, and at most 1,000. Zero means 100."""
     page_token: _builtins.str
     """The last response's next_page_token."""
     @_builtins.property

@@ -208,7 +208,7 @@ class Planned(_message.Message):
     reused: _builtins.bool
     """Whether it came from memory, at no planning call."""
     fingerprint: _builtins.str
-    """What memory knows this exact goal by."""
+    """What memory knows this exact goal by. Opaque: it may change between releases."""
     def __init__(
         self,
         *,

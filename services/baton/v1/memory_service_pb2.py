@@ -25,15 +25,15 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x62\x61ton/v1/memory_service.proto\x12\x08\x62\x61ton.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"1\n\x04Note\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x0e\n\x06source\x18\x03 \x01(\t\"C\n\x0f\x41\x64\x64NotesRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x1d\n\x05notes\x18\x02 \x03(\x0b\x32\x0e.baton.v1.Note\" \n\x10\x41\x64\x64NotesResponse\x12\x0c\n\x04keys\x18\x01 \x03(\t\"A\n\x12SearchNotesRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\r\n\x05query\x18\x02 \x01(\t\x12\t\n\x01k\x18\x03 \x01(\r\"3\n\x07NoteHit\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\r\n\x05score\x18\x03 \x01(\x01\"E\n\x13SearchNotesResponse\x12\x1f\n\x04hits\x18\x01 \x03(\x0b\x32\x11.baton.v1.NoteHit\x12\r\n\x05stale\x18\x02 \x01(\x08\"\xc7\x01\n\x0bMemoryEntry\x12\n\n\x02id\x18\x01 \x01(\t\x12!\n\x04kind\x18\x02 \x01(\x0e\x32\x13.baton.v1.EntryKind\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\x0c\n\x04text\x18\x04 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x05 \x01(\t\x12\x0e\n\x06source\x18\x06 \x01(\t\x12\x0e\n\x06helped\x18\x07 \x01(\x04\x12\x0e\n\x06\x66\x61iled\x18\x08 \x01(\x04\x12.\n\ncreated_at\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"q\n\x12ListEntriesRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12!\n\x04kind\x18\x02 \x01(\x0e\x32\x13.baton.v1.EntryKind\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\x12\n\npage_token\x18\x04 \x01(\t\"V\n\x13ListEntriesResponse\x12&\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x15.baton.v1.MemoryEntry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x84\x01\n\rForgetRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12!\n\x04kind\x18\x02 \x01(\x0e\x32\x13.baton.v1.EntryKind\x12\x0b\n\x03ids\x18\x03 \x03(\t\x12\x0c\n\x04keys\x18\x04 \x03(\t\x12\x0e\n\x06source\x18\x05 \x01(\t\x12\x12\n\neverything\x18\x06 \x01(\x08\"#\n\x0e\x46orgetResponse\x12\x11\n\tforgotten\x18\x01 \x01(\x04\"#\n\x0eReembedRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\"E\n\x0fReembedResponse\x12\r\n\x05model\x18\x01 \x01(\t\x12\x10\n\x08\x65mbedded\x18\x02 \x01(\x04\x12\x11\n\tremaining\x18\x03 \x01(\x04*h\n\tEntryKind\x12\x1a\n\x16\x45NTRY_KIND_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x45NTRY_KIND_NOTE\x10\x01\x12\x13\n\x0f\x45NTRY_KIND_PLAN\x10\x02\x12\x15\n\x11\x45NTRY_KIND_LESSON\x10\x03\x32\xe7\x02\n\rMemoryService\x12\x41\n\x08\x41\x64\x64Notes\x12\x19.baton.v1.AddNotesRequest\x1a\x1a.baton.v1.AddNotesResponse\x12J\n\x0bSearchNotes\x12\x1c.baton.v1.SearchNotesRequest\x1a\x1d.baton.v1.SearchNotesResponse\x12J\n\x0bListEntries\x12\x1c.baton.v1.ListEntriesRequest\x1a\x1d.baton.v1.ListEntriesResponse\x12;\n\x06\x46orget\x12\x17.baton.v1.ForgetRequest\x1a\x18.baton.v1.ForgetResponse\x12>\n\x07Reembed\x12\x18.baton.v1.ReembedRequest\x1a\x19.baton.v1.ReembedResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x62\x61ton/v1/memory_service.proto\x12\x08\x62\x61ton.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"1\n\x04Note\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x0e\n\x06source\x18\x03 \x01(\t\"C\n\x0f\x41\x64\x64NotesRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x1d\n\x05notes\x18\x02 \x03(\x0b\x32\x0e.baton.v1.Note\" \n\x10\x41\x64\x64NotesResponse\x12\x0c\n\x04keys\x18\x01 \x03(\t\"A\n\x12SearchNotesRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\r\n\x05query\x18\x02 \x01(\t\x12\t\n\x01k\x18\x03 \x01(\r\"3\n\x07NoteHit\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\r\n\x05score\x18\x03 \x01(\x01\"E\n\x13SearchNotesResponse\x12\x1f\n\x04hits\x18\x01 \x03(\x0b\x32\x11.baton.v1.NoteHit\x12\r\n\x05stale\x18\x02 \x01(\x08\"\xc8\x01\n\x0bMemoryEntry\x12\n\n\x02id\x18\x01 \x01(\t\x12!\n\x04kind\x18\x02 \x01(\x0e\x32\x13.baton.v1.EntryKind\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\x0c\n\x04text\x18\x04 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x05 \x01(\t\x12\x0e\n\x06source\x18\x06 \x01(\t\x12\x0e\n\x06helped\x18\x07 \x01(\x04\x12\x0e\n\x06\x66\x61iled\x18\x08 \x01(\x04\x12/\n\x0b\x63reate_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"q\n\x12ListEntriesRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12!\n\x04kind\x18\x02 \x01(\x0e\x32\x13.baton.v1.EntryKind\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\x12\n\npage_token\x18\x04 \x01(\t\"V\n\x13ListEntriesResponse\x12&\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x15.baton.v1.MemoryEntry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x84\x01\n\rForgetRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12!\n\x04kind\x18\x02 \x01(\x0e\x32\x13.baton.v1.EntryKind\x12\x0b\n\x03ids\x18\x03 \x03(\t\x12\x0c\n\x04keys\x18\x04 \x03(\t\x12\x0e\n\x06source\x18\x05 \x01(\t\x12\x12\n\neverything\x18\x06 \x01(\x08\"#\n\x0e\x46orgetResponse\x12\x11\n\tforgotten\x18\x01 \x01(\x04\"#\n\x0eReembedRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\"E\n\x0fReembedResponse\x12\r\n\x05model\x18\x01 \x01(\t\x12\x10\n\x08\x65mbedded\x18\x02 \x01(\x04\x12\x11\n\tremaining\x18\x03 \x01(\x04*h\n\tEntryKind\x12\x1a\n\x16\x45NTRY_KIND_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x45NTRY_KIND_NOTE\x10\x01\x12\x13\n\x0f\x45NTRY_KIND_PLAN\x10\x02\x12\x15\n\x11\x45NTRY_KIND_LESSON\x10\x03\x32\xe7\x02\n\rMemoryService\x12\x41\n\x08\x41\x64\x64Notes\x12\x19.baton.v1.AddNotesRequest\x1a\x1a.baton.v1.AddNotesResponse\x12J\n\x0bSearchNotes\x12\x1c.baton.v1.SearchNotesRequest\x1a\x1d.baton.v1.SearchNotesResponse\x12J\n\x0bListEntries\x12\x1c.baton.v1.ListEntriesRequest\x1a\x1d.baton.v1.ListEntriesResponse\x12;\n\x06\x46orget\x12\x17.baton.v1.ForgetRequest\x1a\x18.baton.v1.ForgetResponse\x12>\n\x07Reembed\x12\x18.baton.v1.ReembedRequest\x1a\x19.baton.v1.ReembedResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'baton.v1.memory_service_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ENTRYKIND']._serialized_start=1106
-  _globals['_ENTRYKIND']._serialized_end=1210
+  _globals['_ENTRYKIND']._serialized_start=1107
+  _globals['_ENTRYKIND']._serialized_end=1211
   _globals['_NOTE']._serialized_start=76
   _globals['_NOTE']._serialized_end=125
   _globals['_ADDNOTESREQUEST']._serialized_start=127
@@ -47,19 +47,19 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SEARCHNOTESRESPONSE']._serialized_start=350
   _globals['_SEARCHNOTESRESPONSE']._serialized_end=419
   _globals['_MEMORYENTRY']._serialized_start=422
-  _globals['_MEMORYENTRY']._serialized_end=621
-  _globals['_LISTENTRIESREQUEST']._serialized_start=623
-  _globals['_LISTENTRIESREQUEST']._serialized_end=736
-  _globals['_LISTENTRIESRESPONSE']._serialized_start=738
-  _globals['_LISTENTRIESRESPONSE']._serialized_end=824
-  _globals['_FORGETREQUEST']._serialized_start=827
-  _globals['_FORGETREQUEST']._serialized_end=959
-  _globals['_FORGETRESPONSE']._serialized_start=961
-  _globals['_FORGETRESPONSE']._serialized_end=996
-  _globals['_REEMBEDREQUEST']._serialized_start=998
-  _globals['_REEMBEDREQUEST']._serialized_end=1033
-  _globals['_REEMBEDRESPONSE']._serialized_start=1035
-  _globals['_REEMBEDRESPONSE']._serialized_end=1104
-  _globals['_MEMORYSERVICE']._serialized_start=1213
-  _globals['_MEMORYSERVICE']._serialized_end=1572
+  _globals['_MEMORYENTRY']._serialized_end=622
+  _globals['_LISTENTRIESREQUEST']._serialized_start=624
+  _globals['_LISTENTRIESREQUEST']._serialized_end=737
+  _globals['_LISTENTRIESRESPONSE']._serialized_start=739
+  _globals['_LISTENTRIESRESPONSE']._serialized_end=825
+  _globals['_FORGETREQUEST']._serialized_start=828
+  _globals['_FORGETREQUEST']._serialized_end=960
+  _globals['_FORGETRESPONSE']._serialized_start=962
+  _globals['_FORGETRESPONSE']._serialized_end=997
+  _globals['_REEMBEDREQUEST']._serialized_start=999
+  _globals['_REEMBEDREQUEST']._serialized_end=1034
+  _globals['_REEMBEDRESPONSE']._serialized_start=1036
+  _globals['_REEMBEDRESPONSE']._serialized_end=1105
+  _globals['_MEMORYSERVICE']._serialized_start=1214
+  _globals['_MEMORYSERVICE']._serialized_end=1573
 # @@protoc_insertion_point(module_scope)

@@ -232,7 +232,7 @@ class MemoryEntry(_message.Message):
     SOURCE_FIELD_NUMBER: _builtins.int
     HELPED_FIELD_NUMBER: _builtins.int
     FAILED_FIELD_NUMBER: _builtins.int
-    CREATED_AT_FIELD_NUMBER: _builtins.int
+    CREATE_TIME_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Never given to another entry."""
     kind: Global___EntryKind.ValueType
@@ -250,7 +250,7 @@ class MemoryEntry(_message.Message):
     failed: _builtins.int
     """How many goals it was recalled for that did not."""
     @_builtins.property
-    def created_at(self) -> _timestamp_pb2.Timestamp:
+    def create_time(self) -> _timestamp_pb2.Timestamp:
         """When it was written."""
 
     def __init__(
@@ -264,11 +264,11 @@ class MemoryEntry(_message.Message):
         source: _builtins.str = ...,
         helped: _builtins.int = ...,
         failed: _builtins.int = ...,
-        created_at: _timestamp_pb2.Timestamp | None = ...,
+        create_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at", "detail", b"detail", "failed", b"failed", "helped", b"helped", "id", b"id", "key", b"key", "kind", b"kind", "source", b"source", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "detail", b"detail", "failed", b"failed", "helped", b"helped", "id", b"id", "key", b"key", "kind", b"kind", "source", b"source", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

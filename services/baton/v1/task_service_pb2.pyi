@@ -111,7 +111,7 @@ class SubmitRequest(_message.Message):
     INPUT_JSON_FIELD_NUMBER: _builtins.int
     IMAGES_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
-    """Any text that is unique within the tenant. If empty, the server makes one."""
+    """Up to 256 printable characters, unique within the tenant. If empty, the server makes one."""
     input_json: _builtins.str
     """What to do it to. Empty means {}."""
     @_builtins.property
@@ -175,7 +175,7 @@ class GetRequest(_message.Message):
     task_id: _builtins.str
     """Its id."""
     wait_s: _builtins.float
-    """Wait up to this long for it to end."""
+    """Wait up to this long for it to end, and at most an hour."""
     def __init__(
         self,
         *,
@@ -283,7 +283,7 @@ class ListRequest(_message.Message):
     batch_id: _builtins.str
     """Only the rows of this batch, if set."""
     page_size: _builtins.int
-    """At most this many. Zero means 100."""
+    """At most this many, and at most 1,000. Zero means 100."""
     page_token: _builtins.str
     """The last response's next_page_token."""
     def __init__(
@@ -391,7 +391,7 @@ class ListQuestionsRequest(_message.Message):
     batch_id: _builtins.str
     """Only those of this batch's rows, if set."""
     page_size: _builtins.int
-    """At most this many. Zero means 100."""
+    """At most this many, and at most 1,000. Zero means 100."""
     page_token: _builtins.str
     """The last response's next_page_token."""
     def __init__(

@@ -168,7 +168,7 @@ class ListWorkflowsRequest(_message.Message):
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     page_size: _builtins.int
-    """At most this many. Zero means 100."""
+    """At most this many, and at most 1,000. Zero means 100."""
     page_token: _builtins.str
     """The last response's next_page_token."""
     def __init__(
