@@ -7,9 +7,10 @@ from playwright.async_api import expect
 
 from baton.stack.services import SERVICES
 from tests.gateway.calling import GUARDED, SAY, client, http, new_key
-from tests.planner.drafts import draft, planning, step
+from tests.planner.drafts import draft, planning, regex, step
 from tests.support import tools
 from tests.support.model_server import Fault, Reply, last_text
+from tests.support.waiting import until
 
 HOSTILE = '<img src=x onerror="document.title=1"><script>alert(1)</script> & ../?#%'
 WITHOUT_MEMORY = set(SERVICES) - {"memory"}
@@ -167,6 +168,26 @@ async def test_the_inbox_shows_the_exact_call_and_settles_it(start_stack, page, 
     assert [mark["amount"] for mark in tools.marks(ledger)] == [large]
 
 
+async def test_a_call_of_unknown_outcome_is_given_its_result(start_stack, page, tmp_path):
+    stack = await start_stack(services=("recorder", "gateway"), tools=tools.MODULE)
+    executor, ledger = await stack.start(["executor"]), str(tmp_path / "ledger")
+    args = {"path": ledger, "amount": 7, "release": str(tmp_path / "never")}
+    task_id = await stack.submit({"pay": {"tool": PAY, "args": args}})
+    await until(lambda: tools.marks(ledger))
+    await executor.stop()
+    await stack.start(["executor"])
+    await visit(page, stack, f"#/tasks/{task_id}")
+
+    card = page.get_by_role("article")
+    choices = ["Use this result", "Fail the call", "Call it again"]
+    await expect(card.get_by_role("button")).to_have_text(choices)
+    await card.get_by_label("What the call returned").fill('"receipt 12"')
+    await button(card, "Use this result").click()
+
+    await expect(region(page, "Result")).to_contain_text("receipt 12")
+    assert len(tools.marks(ledger)) == 1
+
+
 async def test_work_is_submitted_with_the_keyboard_alone(start_stack, page):
     script = planning(draft(step("greet")), then=lambda _: "Hello, Ada")
     stack = await start_stack(script, services=WITHOUT_MEMORY)
@@ -222,6 +243,30 @@ async def test_a_subtask_has_a_graph_of_its_own_and_a_typed_question(start_stack
     await node(page, "inner").click()
     await expect(region(page, "Details")).to_contain_text("Step outer/inner")
     await expect(region(page, "Details")).to_contain_text("Step ended")
+
+
+async def test_a_new_plan_shows_as_finished_only_the_steps_that_it_keeps(start_stack, page):
+    answers = asyncio.Queue()
+    first, last = step("first"), step("last", uses=["first"])
+    hopeless = {**last, "checks": regex("^never$")}
+    drafts = (draft(first, hopeless), draft(last), draft(first, last))
+    stack = await start_stack(
+        planning(*drafts, then=lambda _: answers.get()), services=WITHOUT_MEMORY
+    )
+    task_id = await stack.client.submit("Go", checks=[{"regex": "yes"}])
+    await visit(page, stack, f"#/tasks/{task_id}")
+
+    async def answer(times, *, plans, **states):
+        for _ in range(times):
+            answers.put_nowait("no")
+        await expect(region(page, "Details").get_by_text("Planned")).to_have_count(plans)
+        for name, state in states.items():
+            await expect(node(page, name)).to_contain_text(state)
+
+    await answer(4, plans=2, first="unverified", last="running")  # A step failed: a revision.
+    await expect(region(page, "Plan")).to_contain_text("Planned again after last failed")
+    await answer(1, plans=3, first="running", last="pending")  # The goal's check failed: afresh.
+    await expect(region(page, "Plan")).to_contain_text("Planned again after the answer failed")
 
 
 async def test_a_batch_is_paused_cancelled_retried_paged_and_downloaded(start_stack, page):

@@ -22,6 +22,8 @@ export async function downloadResults(id, signal, report) {
   report(`Downloaded ${plural(rows, "row")}.`);
 }
 
-function lineOf({ index, task: { task_id, state, input, output, verified, error, usage } }) {
+function lineOf({ index, task }) {
+  const { task_id, state, input, output, verified, usage } = task;
+  const error = task.error && { ...task.error, step: task.error.step || null };
   return `${JSON.stringify({ index, task_id, state, input, output, verified, error, usage })}\n`;
 }

@@ -2,7 +2,10 @@
 
 import { get, path } from "./api.js";
 import { fill, h, keyed } from "./dom.js";
+import { excerpt } from "./format.js";
 import { graph } from "./graph.js";
+import { pathOf } from "./trail.js";
+import { note } from "./widgets.js";
 
 /** Gives the element, and `draw`, which brings it up to date with the trail. */
 export function planView(id, trail, signal, select) {
@@ -21,13 +24,15 @@ export function planView(id, trail, signal, select) {
       graphs.set(number, await get(path`tasks/${id}/graph`, { event: number }, signal));
       return draw(); // The trail may have moved on meanwhile.
     }
-    fill(canvas, graph(graphs.get(number).steps, 56, node));
+    const { steps } = graphs.get(number);
+    const states = trail.statesOf(scope.value, steps);
+    const cause = trail.whyReplanned(scope.value);
+    const boxes = graph(steps, 56, (step) => node(step, states.get(step.name)));
+    fill(canvas, cause && replanned(cause), boxes);
   }
 
-  function node({ name, kind, needs }) {
-    const pathOf = (each) => (scope.value ? `${scope.value}/${each}` : each);
-    const step = pathOf(name);
-    const state = trail.stateOf(step, needs.map(pathOf));
+  function node({ name, kind, needs }, state) {
+    const step = pathOf(scope.value, name);
     const attributes = {
       title: needs.length ? `${name}, after ${needs.join(", ")}` : name,
       "data-state": state,
@@ -39,4 +44,9 @@ export function planView(id, trail, signal, select) {
   }
 
   return { element: h("div.page", scope, canvas), draw };
+}
+
+function replanned({ step, message }) {
+  const what = step ? h("code", step) : "the answer";
+  return note("Planned again after ", what, ` failed: ${excerpt(message, 200)}`);
 }

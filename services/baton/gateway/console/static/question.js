@@ -6,8 +6,11 @@ import { date, exact } from "./format.js";
 import { attempt, badge, complaints, field, folded, note, taskUrl, value } from "./widgets.js";
 
 const TITLES = { ask: "Question", approval: "Approval", outcome_unknown: "Outcome unknown" };
+const IN_DOUBT =
+  "Find out whether the call took effect. If it did, give its result. If not, call it again or fail it.";
 
-export function questionCard(question) {
+/** `onItsPage` says that the page is the task's own, so it needs no link. */
+export function questionCard(question, onItsPage = false) {
   const { question_id, task_id, step, kind, tool, schema, expire_time } = question;
   const [controls, complaint] = [h("div.answers"), complaints()];
   const send = (done, answerOf) =>
@@ -17,23 +20,23 @@ export function questionCard(question) {
     });
   fill(controls, kind !== "approval" && valueForm(question, send), verdictForm(kind, send));
 
-  const task = h(
-    "a",
-    { href: taskUrl(task_id) },
-    step ? `Open the task (step ${step})` : "Open the task",
-  );
-  const expiry = expire_time && ` · expires ${date(expire_time)}`;
+  const facts = [
+    !onItsPage && h("a", { href: taskUrl(task_id) }, "Open the task"),
+    step && `step ${step}`,
+    expire_time && `expires ${date(expire_time)}`,
+  ].filter(Boolean);
   return h(
     "article.card.question",
     h(
       "div.heading",
       badge("waiting", TITLES[kind]),
       tool && h("h2", h("code", tool)),
-      note(task, expiry),
+      note(facts.map((fact, index) => [index > 0 && " · ", fact])),
     ),
     h("p.words", question.text),
     tool && h("pre", { "aria-label": "Exact arguments" }, exact(question.arguments)),
     schema && folded("The answer's schema", value(schema)),
+    kind === "outcome_unknown" && note(IN_DOUBT),
     controls,
     complaint,
   );
@@ -50,20 +53,21 @@ function valueForm({ kind, schema }, send) {
     "form",
     { onsubmit },
     field(isText ? label : `${label}, as JSON`, input),
-    h("button.primary", "Answer"),
+    h("button.primary", kind === "ask" ? "Answer" : "Use this result"),
   );
 }
 
 function verdictForm(kind, send) {
   const reason = h("input", { type: "text" });
+  const inDoubt = kind === "outcome_unknown";
   // Not the form's own button: Enter in the field of a reason must never approve.
   const approve = { type: "button", onclick: send("Approved.", () => ({ approve: true })) };
   return h(
     "form",
-    { onsubmit: send("Refused.", () => ({ deny: reason.value })) },
-    field("Reason for refusing (optional)", reason),
-    h("button", "Refuse"),
+    { onsubmit: send(inDoubt ? "The call has failed." : "Refused.", () => ({ deny: reason.value })) },
+    field(`Reason for ${inDoubt ? "failing it" : "refusing"} (optional)`, reason),
+    h("button", inDoubt ? "Fail the call" : "Refuse"),
     kind === "approval" && h("button.primary", approve, "Approve"),
-    kind === "outcome_unknown" && h("button", approve, "Call it again"),
+    inDoubt && h("button", approve, "Call it again"),
   );
 }

@@ -51,7 +51,7 @@ export async function taskPage(view, { id, signal }) {
 
   async function drawTrail() {
     if (!trail.events.length) return;
-    keyed(questions, trail.questions, questionCard);
+    keyed(questions, trail.questions, (question) => questionCard(question, true));
     fill(lanes, timeline(trail, selected, select));
     details.draw(selected);
     await plan.draw(selected);
