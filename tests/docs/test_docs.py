@@ -55,6 +55,12 @@ def test_commands_and_their_flags_exist(page):
             } <= flags, line
 
 
+def test_every_error_code_is_explained():
+    tables = "".join((DOCS / page).read_text() for page in ("api.md", "files.md"))
+
+    assert [code for code in Code if f"`{code}`" not in tables] == []
+
+
 def test_every_page_is_in_the_readme():
     readme = (ROOT / "README.md").read_text()
 

@@ -38,7 +38,7 @@ _RESULT_SHAPE = {
     "output": None,
     "verified": bool,
     "error": {"code": str, "step": str, "message": str},
-    "usage": {"model_calls": int, "input_tokens": int, "output_tokens": int},
+    "usage": {"model_calls": int, "input_tokens": int, "output_tokens": int, "cost": float},
 }
 
 
