@@ -149,7 +149,9 @@ class BatchApi:
                 upload_id = upload_id or tally.upload_id  # Never the rows of two files.
                 tally.check_upload(upload_id)
                 if tally != seen:
-                    positions = range(start, tally.confirmed)[: limits.MAX_PAGE_SIZE]
+                    # A run without gaps can be no longer than the count of rows that have ended.
+                    ended = tally.batch.rows.total - unfinished_rows(tally.batch)
+                    positions = range(start, min(tally.confirmed, ended))[: limits.MAX_PAGE_SIZE]
                     results, start = await batch_queries.read_results(
                         connection, tally, positions, gaps=False
                     )

@@ -52,3 +52,7 @@ def upgrade() -> None:
         sa.Index("ix_batch_rows_batch_position_digest", "batch", "position", "digest"),
         sa.Index("ix_batch_rows_batch_state_position", "batch", "state", "position"),
     )
+    if op.get_bind().dialect.name == "postgresql":
+        # Left alone, it compresses any row over 2 KB and moves it out of line, at every write.
+        for table in ("tasks", "trails", "batch_rows"):
+            op.execute(f"ALTER TABLE {table} SET (toast_tuple_target = 8160)")
