@@ -1,5 +1,6 @@
 """What the recorder keeps, on both databases, and what it clears away."""
 
+import asyncio
 import time
 
 import pytest
@@ -17,6 +18,7 @@ from baton.records.task_tables import trails
 from baton.runtime import streams
 from baton.v1.batch_service_pb2 import BATCH_STATE_FINISHED, BATCH_STATE_PAUSED
 from baton.v1.event_pb2 import Event
+from baton.v1.task_pb2 import TASK_STATE_SUCCEEDED
 from tests.support import tools
 from tests.support.waiting import until
 
@@ -61,6 +63,20 @@ async def test_a_trail_is_whole_however_its_entries_are_grouped(start_stack, dat
         assert await write(1, 2, 3) == await write(1) == {"r"}
         assert [event.number async for event in read_trail(database, "r")] == [1, 2, 3, 4, 5]
         assert [event.number async for event in read_trail(database, "r", 4)] == [5]
+
+
+async def test_recorders_that_share_tasks_do_not_deadlock(start_stack, postgres_url):
+    stack = await start_stack(services=["gateway"], database={"url": postgres_url})
+    halves = Rows(), Rows()
+    for number in range(1000):
+        header = Header(key=str(number), run=str(number), tenant="default")
+        halves[number % 2].add_task(State(header=header), b"{}", b"")
+        ended = State(header=header, result=Result(state=TASK_STATE_SUCCEEDED, ended_at=1))
+        halves[1 - number % 2].add_task(ended, b"{}", b"1")
+    async with open_database(stack.settings) as one, open_database(stack.settings) as other:
+        for rows in ((Rows(), Rows()), halves):  # The first only connects.
+            await asyncio.gather(Writer(one).write(rows[0]), Writer(other).write(rows[1]))
+    assert len([task async for task in stack.client.list(state="succeeded")]) == 1000
 
 
 async def test_a_finished_task_leaves_only_a_tombstone_which_expires(start_stack):

@@ -6,6 +6,7 @@ same rows whatever came before it.
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any
 
 import sqlalchemy as sa
@@ -109,15 +110,15 @@ class Writer:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._open = database.insert(tasks).on_conflict_do_nothing()
-        end = database.insert(tasks)
+        task = database.insert(tasks)
         # An id that is used again after its retention replaces the old task's record.
-        self._end = end.on_conflict_do_update(
+        replaces = tasks.c.ended_at_s.is_(None) | (tasks.c.run < task.excluded.run)
+        self._task = task.on_conflict_do_update(
             index_elements=[tasks.c.key],
             set_={
-                column: end.excluded[column.name] for column in tasks.c if not column.primary_key
+                column: task.excluded[column.name] for column in tasks.c if not column.primary_key
             },
-            where=tasks.c.ended_at_s.is_(None) | (tasks.c.run < end.excluded.run),
+            where=task.excluded.ended_at_s.is_not(None) & replaces,
         )
         trail = database.insert(trails)
         self._trail = trail.on_conflict_do_update(
@@ -125,26 +126,27 @@ class Writer:
             set_={"last": trail.excluded.last, "events": trail.excluded.events},
             where=trails.c.last < trail.excluded.last,
         )
-        self._ask = database.insert(questions).on_conflict_do_nothing()
-        self._answer = database.insert(questions).on_conflict_do_update(
-            index_elements=[questions.c.question_id], set_={"question": None}
+        question = database.insert(questions)
+        self._question = question.on_conflict_do_update(
+            index_elements=[questions.c.question_id],
+            set_={"question": None},
+            where=question.excluded.question.is_(None),
         )
 
     async def write(self, rows: Rows) -> set[str]:
         """Returns the ended runs whose every event is now in the database."""
-        opened = [row_of(state, input_json, b"") for state, input_json in rows.opened.values()]
+        opened = {key: row_of(*each, b"") for key, each in rows.opened.items()}
         spans = [span.row(run) for run, spans in rows.spans.items() for span in spans]
+        heard = (rows.asked | rows.answered).values()
         async with self._database.begin() as connection:
-            for statement, batch in (
-                (self._open, opened),
-                (self._end, list(rows.ended.values())),
-                (self._trail, spans),
-                (self._ask, list(rows.asked.values())),
-                (self._answer, list(rows.answered.values())),
+            # Each table once, and in the order of its keys, or two recorders could deadlock.
+            for statement, batch, key in (
+                (self._task, (opened | rows.ended).values(), itemgetter("key")),
+                (self._trail, spans, itemgetter("run", "first")),
+                (self._question, heard, itemgetter("question_id")),
             ):
                 if batch:
-                    await connection.execute(statement, batch)
-            heard = [*rows.asked.values(), *rows.answered.values()]
+                    await connection.execute(statement, sorted(batch, key=key))
             await record_outcomes(connection, rows.ended.values(), heard)
             return await _whole(connection, rows)
 
