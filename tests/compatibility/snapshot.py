@@ -25,6 +25,10 @@ SETTINGS = {
 
 
 def script(body):
+    if body["messages"][0]["content"] == "Wait for it." and len(body["messages"]) == 8:
+        return Reply(tool_calls=[("python", {"code": "print(6 * 7)"})])
+    if body["messages"][0]["content"] in ("Wait for it.", "Talk."):
+        return LARGE[:2000]
     if body["messages"][-1]["role"] == "tool":
         return f"It is {last_text(body)}."
     if "tools" in body:
@@ -48,7 +52,11 @@ async def fill(stack):
         {"a": ECHO, "b": {"ask": "Name?"}, "c": {"prompt": "{{ steps.a | length }} {{ steps.b }}"}},
         LARGE,
     )
-    await stack.questions(2)
+    speakers = {"a": {"system": "Talk."}, "b": {"system": "Wait for it.", "tools": "python"}}
+    await submit(
+        "paged", {"a": {"dialogue": {"speakers": speakers, "opening": "Hi", "max_turns": 8}}}
+    )
+    await stack.questions(3)
     await stack.stop()
 
     await stack.start(["gateway", "executor"])
@@ -63,6 +71,7 @@ async def fill(stack):
 
     await stack.start(["gateway"])
     await submit("queued", {"a": ECHO}, "new")
+    await stack.client.submit_batch(workflow={"steps": {"a": ECHO}}, rows=[1, 2, 3])
     await stack.stop()
 
 

@@ -16,7 +16,7 @@ async def test_a_stored_data_folder_opens_and_finishes(start_stack, tmp_path, ve
         archive.extractall(tmp_path / "data", filter="data")
     stack = await start_stack(script, nats={"url": None}, **SETTINGS)
 
-    for question in await stack.questions(2):
+    for question in await stack.questions(3):
         if question.tool:
             await stack.client.approve(question.question_id)
         else:
@@ -34,7 +34,11 @@ async def test_a_stored_data_folder_opens_and_finishes(start_stack, tmp_path, ve
     for task_id, result in expected.items():
         task = await stack.client.wait(task_id, timeout=60)
         assert (task.output, task.verified) == result, task
+    said = (await stack.client.wait("paged", timeout=60)).output["messages"]
+    assert [message["content"] for message in said] == ["Hi", *[LARGE[:2000]] * 7]
+    [batch] = [batch async for batch in stack.client.list_batches()]
+    assert [row["output"] async for row in stack.client.results(batch.batch_id)] == [1, 2, 3]
     await until(stack.broker_is_clear)
     assert "ZeroDivisionError" in (await stack.client.get("failed")).error.message
     assert [event.checked.passed for event in await stack.events("succeeded", "checked")] == [True]
-    assert len(stack.model.requests) == 5
+    assert len(stack.model.requests) == 6
