@@ -52,7 +52,9 @@ class MetricsPage:
             if time.monotonic() >= self._fresh_until:
                 self._overview = await self._read()
                 self._fresh_until = time.monotonic() + limits.OVERVIEW_FRESH_S
-        more = await asyncio.gather(*(ask() for ask in self._mesh.more_metrics))
+        # Without a stuck child's counts, a failed scrape is better than totals that seem to fall.
+        async with asyncio.timeout(limits.OVERVIEW_S):
+            more = await asyncio.gather(*(ask() for ask in self._mesh.more_metrics))
         counts = _Summed(chain.from_iterable(more))
         return await asyncio.to_thread(lambda: generate_latest(counts) + generate_latest(self))
 

@@ -20,6 +20,8 @@ from baton.core.errors import BatonError, Code
 from baton.runtime.mesh import Mesh
 
 _LENGTH_BYTES = 8
+_EXIT_S = 15.0
+"""Beyond its time to drain, how long a child may take to exit."""
 
 
 class Brief(NamedTuple):
@@ -83,7 +85,8 @@ async def executors_in_children(
         mesh.more_metrics.clear()
         for _, line in children:
             line.close()
-        await asyncio.gather(*(process.wait() for process, _ in children))
+        patience_s = mesh.settings.workers.drain_s + _EXIT_S
+        await asyncio.gather(*(_reap(process, patience_s) for process, _ in children))
 
 
 async def _spawn() -> tuple[asyncio.subprocess.Process, Line]:
@@ -97,6 +100,14 @@ async def _spawn() -> tuple[asyncio.subprocess.Process, Line]:
             start_new_session=True,  # Ctrl-C is for the parent, which stops things in order.
         )
     return process, await Line.on(ours)
+
+
+async def _reap(process: asyncio.subprocess.Process, patience_s: float) -> None:
+    try:
+        await asyncio.wait_for(process.wait(), patience_s)
+    except TimeoutError:  # As when a tool blocks its event loop.
+        process.kill()
+        await process.wait()
 
 
 async def _start(line: Line, brief: Brief) -> tuple[Code, str] | None:
