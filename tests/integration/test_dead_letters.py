@@ -1,10 +1,15 @@
+import asyncio
+
 import pytest
 from sqlalchemy.exc import SQLAlchemyError
 from structlog.testing import capture_logs
 
 from baton.core import limits, routing
-from baton.mesh.v1.baton_pb2 import Baton
+from baton.mesh.v1.baton_pb2 import Baton, Entry, Value
 from baton.recorder.writing import Writer
+from baton.runtime.bus import background
+from baton.runtime.consumer import Delivered
+from baton.runtime.dead_letters import Trials
 from baton.runtime.streams import DEAD, HOPS, LEDGERS, message_count
 from tests.support.processes import Deployment
 from tests.support.waiting import until
@@ -39,13 +44,37 @@ async def test_messages_that_make_no_sense_are_set_aside_and_block_nothing(stack
     for junk in (b"\xff\xff", b"", Baton(format=7).SerializeToString(), orphan):
         await bus.append(QUEUE, junk)
     await bus.append(LEDGERS.subject("junk"), b"\xff\xff")
+    await bus.append(LEDGERS.subject("junk"), Entry(values={7: Value()}).SerializeToString())
     assert (await stack.run(GREET)).output == "Hello"
-    await until_dead(stack, 5)
+    await until_dead(stack, 6)
     assert not await message_count(bus, HOPS)
     listed = (await baton("list")).stdout
     assert listed.count(f"  {QUEUE}  -  cannot be decoded") == 3
     assert listed.count(f"  {QUEUE}  -  BatonError: the ledger {'f' * 32} lacks") == 1
-    assert listed.count("  baton.ledgers.junk  -  cannot be decoded") == 1
+    assert listed.count("  baton.ledgers.junk  -  cannot be decoded") == 2
+
+
+async def test_only_the_message_whose_trial_never_ended_is_set_aside(stack):
+    bus, worked = stack.running.mesh.bus, []
+    killer, bystander = (
+        Delivered(QUEUE, b"", None, "", limits.MAX_DELIVERIES + 1, sequence, 0)
+        for sequence in (1, 2)
+    )
+
+    async def work():
+        worked.append(True)
+
+    async def die():
+        """To the next process, one that never returns is like one that was killed."""
+        await work()
+        await asyncio.Future()
+
+    async with background(Trials(bus).run(killer, die)):
+        await until(lambda: worked)
+        later = Trials(bus)
+        ran = [await later.run(each, work) for each in (bystander, killer, bystander)]
+    assert (ran, len(worked)) == ([True, False, True], 3)
+    await until_dead(stack, 1)
 
 
 async def test_a_replayed_baton_carries_its_task_on(stack, baton, monkeypatch):

@@ -52,6 +52,28 @@ async def test_branches_that_do_not_fit_go_to_idle_replicas(start_stack, tmp_pat
     assert (await stack.run({"a": ECHO, "b": meet, "c": meet})).state == "succeeded"
 
 
+async def test_a_long_leg_does_not_send_again_what_it_has_queued(start_stack, tmp_path):
+    book, release, far = tmp_path / "book", tmp_path / "release", tools.name("visit")
+    stack = await start_stack(
+        services=["gateway"],
+        tools={**tools.MODULE, "pools": {"far": [far]}},
+        nats={"duplicate_window_s": 0.1},
+    )
+    near = await stack.start(["executor"], ["default"])
+    await stack.start(["executor"], ["far"])
+    hung = tmp_path / "hung"
+    slow = {"tool": tools.name("hang"), "args": {"path": str(hung)}, "needs": "a"}
+    visit = {"tool": far, "args": {"path": str(book), "who": "", "release": str(release)}}
+    await stack.submit({**CHAIN, "slow": slow, "visit": {**visit, "needs": "c"}})
+    await until(lambda: tools.marks(book))
+    await near.stop()  # Which takes longer than the duplicate window.
+    await stack.start(["executor"], ["default"])
+    await until(lambda: tools.marks(hung).count("started") == 2)
+    query = {"subjects_filter": streams.HOPS.subject("executor", "far", "*")}
+    queued = await stack.running.mesh.bus.api(f"STREAM.INFO.{streams.HOPS.name}", query)
+    assert list(queued["state"]["subjects"].values()) == [1]
+
+
 async def test_kept_branches_wait_for_slots(start_stack):
     most = 0
 

@@ -7,6 +7,7 @@ import pytest
 from baton import BatonError
 from baton.core import limits
 from tests.support import tools
+from tests.support.nats import NatsServer
 from tests.support.waiting import until
 
 ECHO = {"tool": tools.name("echo"), "args": {"value": "{{ input }}"}}
@@ -77,3 +78,15 @@ async def test_a_private_broker_on_a_full_disk_refuses_new_tasks(start_stack, mo
     with pytest.raises(BatonError, match="storage") as refusal:
         await stack.submit({"a": {"code": "output = 1"}})
     assert refusal.value.code == "overloaded"
+
+
+async def test_a_broker_that_fills_without_warning_refuses_new_tasks(start_stack, tmp_path):
+    config = tmp_path / "small.conf"
+    config.write_text("jetstream { max_file_store: 2MB }")
+    with NatsServer(tmp_path / "small", options=("--config", config)) as small:
+        stack = await start_stack(services=["gateway"], nats={"url": small.url})
+        with pytest.raises(BatonError, match="NATS refused") as refusal:
+            await stack.submit({"a": {"code": "output = 1"}}, "x" * 4 * limits.MIB)
+        assert refusal.value.code == "overloaded"
+        assert await stack.broker_is_clear()
+        await stack.stop()

@@ -28,7 +28,7 @@ SAFEGUARDS = {
         "one result|one history",
     ),
     "a redelivered hop sends its successors": (
-        protocol.carry,
+        protocol._carry,
         "yield from _replay(record, baton.hop, delivery.held)",
         "pass",
         "never ended",
@@ -47,7 +47,7 @@ SAFEGUARDS = {
     ),
     "a kept hop is given up before its baton is sent": (
         protocol._replay,
-        "any(hop.kept and is_owed(hop) for hop in record.state.pending)",
+        "hop.kept and is_owed(hop)",
         "False",
         "never ended",
     ),
@@ -118,7 +118,7 @@ SAFEGUARDS = {
         "never ended",
     ),
     "a redelivered hop reads the ledger": (
-        protocol.carry,
+        protocol._carry,
         "delivery.fresh and delivery.number == 1 and ",
         "",
         "little rework",

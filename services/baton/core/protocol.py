@@ -19,7 +19,7 @@ These procedures do no I/O: they yield effects, for the runtime or a simulator t
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from baton.core import limits, routing
 from baton.core.effects import (
@@ -96,24 +96,14 @@ def carry(baton: Baton, delivery: Delivery) -> Procedure[Sequence[Baton]]:
 
     When none is left to carry, and only then, the held baton may be acknowledged.
     """
-    record: Record | None
-    if delivery.fresh and delivery.number == 1 and baton.HasField("state"):
-        record = Record(baton.state, baton.revision)
-    else:
-        record = yield from _read(baton.key, baton.revision)
-    hop = find_hop(record.state, baton.hop) if record else None
-    if record is None or hop is None:
-        yield from _replay(record, baton.hop, delivery.held)
-        return ()
-    plans = yield from _load_plans(record.state, hop)
-    if plans is None:
-        return ()
-    report: Report | None
-    if hop.HasField("question"):
-        report = Report(Heard(baton.answer), delivery.at)
-    else:
-        record, report = yield from _perform(record, hop, plans, delivery)
-    return (yield from _conclude(record, baton.hop, delivery.held, report, plans))
+    try:
+        return (yield from _carry(baton, delivery))
+    except BatonError:
+        if baton.hop == delivery.held:
+            raise
+    # With a baton of its own, a kept hop is tried again without waiting for the rest of its leg.
+    yield from _replay(Record(baton.state, baton.revision), baton.hop, delivery.held)
+    return ()
 
 
 def cancel(key: str, at: float) -> Procedure[None]:
@@ -150,6 +140,27 @@ def pending_batons(record: Record) -> list[Dispatch]:
         for hop in record.state.pending
         if not hop.HasField("question")
     ]
+
+
+def _carry(baton: Baton, delivery: Delivery) -> Procedure[Sequence[Baton]]:
+    record: Record | None
+    if delivery.fresh and delivery.number == 1 and baton.HasField("state"):
+        record = Record(baton.state, baton.revision)
+    else:
+        record = yield from _read(baton.key, baton.revision)
+    hop = find_hop(record.state, baton.hop) if record else None
+    if record is None or hop is None:
+        yield from _replay(record, baton.hop, delivery.held)
+        return ()
+    plans = yield from _load_plans(record.state, hop)
+    if plans is None:
+        return ()
+    report: Report | None
+    if hop.HasField("question"):
+        report = Report(Heard(baton.answer), delivery.at)
+    else:
+        record, report = yield from _perform(record, hop, plans, delivery)
+    return (yield from _conclude(record, baton.hop, delivery.held, report, plans))
 
 
 def _load_plans(state: State, hop: Hop) -> Procedure[dict[bytes, bytes] | None]:
@@ -246,6 +257,7 @@ def _conclude(
             if keeping:
                 return [_baton(record, each, report.at) for each in successors]
             yield from _hand_on(record, successors, report.at)
+            yield from _discharge(record, successors, held)
             return ()
         record = yield from _catch_up(record)
     yield from _replay(record, hop_id, held)
@@ -297,17 +309,35 @@ def _replay(record: Record | None, hop_id: bytes, held: bytes) -> Procedure[None
             return held in (hop.parent, hop.guarantor)
         return hop.guarantor == held and hop_id in (hop.id, hop.parent)
 
-    while record and any(hop.kept and is_owed(hop) for hop in record.state.pending):
-        entry = Entry(state=record.state)
-        for hop in filter(is_owed, entry.state.pending):
-            hop.kept = False
-        revision = yield Append(entry, record.revision)
-        record = Record(entry.state, revision) if revision else (yield from _catch_up(record))
     if record is None:
         return
+    record = yield from _clear(record, "kept", lambda hop: hop.kept and is_owed(hop))
     if record.state.HasField("result"):
         yield Halt(Stop(key=record.state.header.key))
-    yield from _hand_on(record, list(filter(is_owed, record.state.pending)), None)
+    owed = list(filter(is_owed, record.state.pending))
+    yield from _hand_on(record, owed, None)
+    yield from _discharge(record, owed, held)
+
+
+def _discharge(record: Record, sent: Sequence[Hop], held: bytes) -> Procedure[None]:
+    """A baton that stays held for other hops' sake must not have these sent again, much later."""
+    if sent and any(hop.kept and hop.guarantor == held for hop in record.state.pending):
+        ids = {hop.id for hop in sent}
+        record = yield from _await_turn(record)
+        yield from _clear(record, "guarantor", lambda hop: hop.id in ids and hop.guarantor == held)
+
+
+def _clear(
+    record: Record, field: Literal["kept", "guarantor"], chosen: Callable[[Hop], bool]
+) -> Procedure[Record]:
+    """Commit the chosen hops without that field, until none is chosen."""
+    while any(map(chosen, record.state.pending)):
+        entry = Entry(state=record.state)
+        for hop in filter(chosen, entry.state.pending):
+            hop.ClearField(field)
+        revision = yield Append(entry, record.revision)
+        record = Record(entry.state, revision) if revision else (yield from _catch_up(record))
+    return record
 
 
 def _hand_on(record: Record, hops: Sequence[Hop], committed_at: float | None) -> Procedure[None]:

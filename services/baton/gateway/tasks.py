@@ -51,7 +51,7 @@ class TaskApi:
             await self._watermark.admit(request.ByteSize())
             await self._backlogs.admit_task(caller.tenant, header.key)
             # Shielded: a caller that gives up midway must not leave a task that never starts.
-            starting = self._ledgers.run(protocol.submit(header, assignment.plan, blobs))
+            starting = self._ledgers.submit(header, assignment.plan, blobs)
             created = await asyncio.shield(starting)
         return api.SubmitResponse(task_id=header.task_id, created=created)
 

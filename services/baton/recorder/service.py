@@ -2,12 +2,12 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 import structlog
 from google.protobuf.message import DecodeError
-from sqlalchemy.exc import SQLAlchemyError
 
 from baton.core import limits, protocol
 from baton.core.errors import BatonError
@@ -20,7 +20,7 @@ from baton.records.database import Database, open_database
 from baton.records.task_queries import read_trail
 from baton.runtime.bus import patiently
 from baton.runtime.consumer import TICK_S, Consumer, Delivered
-from baton.runtime.dead_letters import set_aside
+from baton.runtime.dead_letters import Trials, set_aside
 from baton.runtime.ledgers import ends_task
 from baton.runtime.mesh import Mesh
 from baton.runtime.methods import LEARN
@@ -66,6 +66,7 @@ class _Recorder:
         self._mesh = mesh
         self._database = database
         self._consumer = consumer
+        self._trials = Trials(mesh.bus)
         self._writer = Writer(database)
         self._waiting: deque[Delivered] = deque()
         self._arrived = asyncio.Event()
@@ -88,11 +89,10 @@ class _Recorder:
 
     async def _await_an_end(self) -> None:
         """When entries come slowly, a result should not queue behind its own task's trail."""
+        waiting = self._waiting
         with suppress(TimeoutError):
             async with asyncio.timeout(_LINGER_S):
-                while len(self._waiting) <= _STANDING_PULL and not ends_task(
-                    self._waiting[-1].data
-                ):
+                while len(waiting) <= _STANDING_PULL and not ends_task(waiting[-1].data):
                     self._arrived.clear()
                     await self._consumer.want(_STANDING_PULL)
                     await self._arrived.wait()
@@ -119,28 +119,37 @@ class _Recorder:
                     await asyncio.sleep(0.02)
 
     async def _record_some(self) -> None:
+        first = self._waiting[0]
+        if first.deliveries < limits.SUSPECT_DELIVERIES:
+            await self._record(self._trusted())
+            return
+        # One that keeps coming back goes alone, so that it cannot fail its neighbours.
+        if not await self._trials.run(first, partial(self._record, [self._waiting.popleft()])):
+            await self._consumer.ack(first)
+
+    def _trusted(self) -> Iterator[Delivered]:
+        while self._waiting and self._waiting[0].deliveries < limits.SUSPECT_DELIVERIES:
+            yield self._waiting.popleft()
+
+    async def _record(self, entries: Iterable[Delivered]) -> None:
+        """Write as many as fit in one transaction."""
         rows = Rows()
         taken: dict[Delivered, State | None] = {}
-        # One that keeps coming back goes alone, so that it cannot fail its neighbours.
-        while self._waiting and rows.size_bytes < limits.RECORDER_BATCH_BYTES:
-            suspect = self._waiting[0].deliveries >= limits.SUSPECT_DELIVERIES
-            if suspect and taken:
-                break
-            delivered = self._waiting.popleft()
+        for delivered in entries:
             try:
                 taken[delivered] = await patiently(self._add, rows, delivered)
             except _ValuesGoneError:
                 await self._finish_retiring(delivered)
-            except (DecodeError, UnicodeDecodeError) as error:
+            except (DecodeError, UnicodeDecodeError, IndexError) as error:
                 await self._give_up(delivered, f"cannot be decoded: {error}")
-            if suspect:
+            if rows.size_bytes >= limits.RECORDER_BATCH_BYTES:
                 break
         try:
             whole = await patiently(self._writer.write, rows)
-        except SQLAlchemyError as error:
-            log.exception("the database refused some entries")
+        except Exception as error:  # The edge of these messages.
+            log.exception("some entries could not be recorded")
             for delivered in taken:
-                await self._retry(delivered, f"the database refused it: {type(error).__name__}")
+                await self._retry(delivered, f"it could not be recorded: {type(error).__name__}")
         else:
             await self._settle(taken, whole)
 

@@ -11,7 +11,7 @@ import json
 import random
 import ssl
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Container, Coroutine
 from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
 
@@ -196,14 +196,18 @@ class Bus:
                     awaited.set_result(b"")
 
 
-async def patiently(operation: Callable[..., Awaitable[T]], *args: Any) -> T:
+async def patiently(
+    operation: Callable[..., Awaitable[T]],
+    *args: Any,
+    through: Container[Code] = (Code.UNAVAILABLE, Code.OVERLOADED),
+) -> T:
     """Repeat an operation until whatever it depends on is back. It must be safe to repeat."""
     pause_s = 0.05
     while True:
         try:
             return await operation(*args)
         except BatonError as error:
-            if error.code not in (Code.UNAVAILABLE, Code.OVERLOADED):
+            if error.code not in through:
                 raise
             log.debug("waiting", cause=error.message)
         await asyncio.sleep(pause_s * random.uniform(0.5, 1.5))

@@ -1,6 +1,7 @@
 """Messages that nothing could be made of, set aside so that they block no queue."""
 
-from collections.abc import AsyncIterator, Collection
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -8,12 +9,13 @@ import structlog
 from google.protobuf.message import DecodeError
 
 from baton.config.settings import NatsSettings
+from baton.core import limits
 from baton.core.errors import BatonError, Code
 from baton.mesh.v1.baton_pb2 import Baton, Entry
 from baton.runtime import metrics
 from baton.runtime.bus import Bus, Stored, patiently
 from baton.runtime.consumer import Consumer, Delivered
-from baton.runtime.streams import DEAD, LEDGERS
+from baton.runtime.streams import DEAD, FLAGS, LEDGERS
 
 log = structlog.get_logger()
 
@@ -41,6 +43,38 @@ async def set_aside(bus: Bus, delivered: Delivered, cause: str) -> None:
     headers = {_CAUSE: ascii(cause[:500])[1:-1]}
     await patiently(bus.append, DEAD.subject(delivered.subject), delivered.data, headers)
     metrics.DEAD_LETTERS.inc()
+
+
+class Trials:
+    """Finds the message that kills its process before anything can count that against it.
+
+    Those that died beside it have come as often. So each is tried alone, under a mark in the broker
+    that only its process's death leaves there.
+    """
+
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+        self._alone = asyncio.Lock()
+
+    async def run(self, delivered: Delivered, work: Callable[[], Awaitable[None]]) -> bool:
+        """Do the message's work. Returns False if it was set aside instead."""
+        if delivered.deliveries <= limits.MAX_DELIVERIES:
+            await work()
+            return True
+        bus, stream = self._bus, delivered.subject.split(".")[1]
+        mark = FLAGS.subject("trial", stream, str(delivered.sequence))
+        async with self._alone:
+            guilty = await patiently(bus.last, FLAGS.name, mark)
+            try:
+                if guilty:
+                    await set_aside(bus, delivered, "it kills the process that takes it")
+                else:
+                    await patiently(bus.append, mark, b"")
+                    await work()
+            finally:
+                with suppress(BatonError):
+                    await bus.purge(FLAGS.name, mark)
+        return not guilty
 
 
 async def read_letters(bus: Bus) -> AsyncIterator[DeadLetter]:

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from google.protobuf.message import DecodeError
 
-from baton.core import effects, limits
+from baton.core import effects, limits, protocol
 from baton.core.effects import Effect, Procedure, Record
 from baton.core.errors import BatonError, Code
 from baton.core.outcomes import Report
@@ -62,8 +62,13 @@ class Ledgers:
         procedure: Procedure[T],
         perform: Callable[[effects.Perform], Awaitable[Report]] | None = None,
         keeps: Keeps | None = None,
+        *,
+        refusable: bool = False,
     ) -> T:
-        """Carry out a procedure's effects, waiting out any outage of the broker."""
+        """Carry out a procedure's effects, waiting out any outage of the broker.
+
+        If it is `refusable`, a full broker raises OVERLOADED until something has been appended.
+        """
         turn: _Turns | None = None
         answer: Any = None
         try:
@@ -81,6 +86,9 @@ class Ledgers:
                     wanted = self._turns.setdefault(effect.key, _Turns())
                     await wanted.lock.acquire()
                     turn, answer = wanted, wanted.latest
+                elif refusable:
+                    answer = await patiently(self._do, effect, through=(Code.UNAVAILABLE,))
+                    refusable = not isinstance(effect, effects.Append)
                 else:
                     answer = await patiently(self._do, effect)
                     if turn and answer and isinstance(effect, effects.Append):
@@ -91,6 +99,16 @@ class Ledgers:
         finally:
             if turn:
                 turn.lock.release()
+
+    async def submit(self, header: Header, plan: Value, blobs: Blobs) -> bool:
+        """As `protocol.submit`, but refused if the broker has no room for it."""
+        try:
+            return await self.run(protocol.submit(header, plan, blobs), refusable=True)
+        except BatonError:
+            record = await patiently(self.read, header.key)
+            if blobs and not (record and record.state.header.run == header.run):
+                await patiently(self._values.discard, header.run)
+            raise
 
     @contextmanager
     def together(self, key: str) -> Iterator[object]:

@@ -34,9 +34,6 @@ class Slots:
         """How many more hops of that lane could start now."""
         return min(self.free, self._free_for_rows) if lane.is_batch else self.free
 
-    def waiting(self, lane: Lane) -> int:
-        return len(self._lines[lane])
-
     def request(self, lane: Lane) -> Slot:
         slot = Slot(lane)
         if self.closed:

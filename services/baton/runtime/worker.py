@@ -22,7 +22,7 @@ from baton.mesh.v1.baton_pb2 import Baton, Hop
 from baton.runtime import metrics, trace_context
 from baton.runtime.carrier import Carrier, Performer
 from baton.runtime.consumer import TICK_S, Consumer, Delivered
-from baton.runtime.dead_letters import set_aside
+from baton.runtime.dead_letters import Trials, set_aside
 from baton.runtime.ledgers import STOP_SUBJECT
 from baton.runtime.leg import Leg
 from baton.runtime.mesh import Mesh
@@ -59,6 +59,7 @@ class _Worker:
             for lane in Lane
         }
         self._standing_pull = min(max(self.slots.free // 16, 1), 32)
+        self._trials = Trials(mesh.bus)
         self._legs: set[asyncio.Task[None]] = set()
         self._returns: list[asyncio.Task[None]] = []
         self._queued_s = {lane: metrics.QUEUE_SECONDS.labels(service, pool, lane) for lane in Lane}
@@ -75,11 +76,13 @@ class _Worker:
         for hop in hops:
             if hop.tool in self._acting or station_of(hop) != self._station:
                 return False
-        outranked = lane.is_batch and (self._behind(Lane.SINGLE) or self._behind(Lane.SINGLE_NEW))
+        # A worker with no free slot is not pulling, so it cannot tell that no single task waits.
+        outranked = lane.is_batch and not self.slots.free
         if outranked or self.slots.closed or len(hops) > limits.MAX_KEPT_HOPS:
             return False
         # While batons are queued, no other replica is idle either.
-        return len(hops) <= self.slots.room(lane) + 1 or any(map(self._behind, Lane))
+        queued = (consumer.backlog for consumer in self.consumers.values())
+        return len(hops) <= self.slots.room(lane) + 1 or any(queued)
 
     async def feed(self) -> None:
         loop = asyncio.get_running_loop()
@@ -99,9 +102,6 @@ class _Worker:
             leg.cancel()
         await asyncio.gather(*self._legs, return_exceptions=True)
         await asyncio.gather(*self._returns)
-
-    def _behind(self, lane: Lane) -> bool:
-        return bool(self.consumers[lane].backlog or self.slots.waiting(lane))
 
     async def _pull(self) -> None:
         free = self.slots.free
@@ -135,7 +135,8 @@ class _Worker:
             if baton.format > protocol.FORMAT:  # Mid-upgrade: a newer replica will take it.
                 await consumer.nak(delivered, _NEWER_FORMAT_RETRY_S)
                 return
-            await Leg(self, baton, delivered.deliveries, slot).run()
+            leg = Leg(self, baton, delivered.deliveries, slot)
+            await self._trials.run(delivered, leg.run)
         except DecodeError as error:
             await set_aside(bus, delivered, f"cannot be decoded: {error}")
         except Exception as error:
