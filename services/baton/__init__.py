@@ -33,3 +33,6 @@ if not TYPE_CHECKING:  # Or type checkers would accept any name at all.
         if name not in _MODULES:
             raise AttributeError(f"module 'baton' has no attribute {name!r}")
         return getattr(import_module(_MODULES[name]), name)
+
+    def __dir__() -> list[str]:
+        return __all__

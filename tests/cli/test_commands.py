@@ -157,8 +157,8 @@ async def test_the_starter_files_run_on_a_real_small_model(folder):
         [row] = csv.DictReader(file)
     _, trail, _ = await folder.run("show", row["task_id"], "--json")
     events = [json.loads(line) for line in trail.splitlines()]
-    [topic] = [e["value_json"] for e in events if e.get("step") == "sort" and "step_ended" in e]
-    assert json.loads(topic)["topic"] in ("billing", "delivery", "fault")
+    [sort] = [e["value"] for e in events if e["step"] == "sort" and "step_ended" in e]
+    assert sort["topic"] in ("billing", "delivery", "fault")
 
 
 async def test_it_says_its_version(folder):

@@ -100,6 +100,13 @@ def commands(command, path):
             yield f"{path} {name}", each
 
 
+def usage_of(parameter):
+    if parameter.param_type_name == "option":
+        return f"{', '.join(parameter.opts)} {parameter.metavar}".strip()
+    name = parameter.metavar if parameter.required else f"[{parameter.metavar}]"
+    return name + "..." * (parameter.nargs != 1)
+
+
 def cli_page():
     sections = []
     for path, command in commands(typer.main.get_command(app), "baton"):
@@ -107,10 +114,8 @@ def cli_page():
         for each in command.params:
             if each.name not in ("config", "server"):
                 is_option = each.param_type_name == "option"
-                value = "" if getattr(each, "is_flag", False) else each.metavar or each.name.upper()
-                usage = f"{', '.join(each.opts) * is_option} {value}".strip()
                 default = f" Default: {each.default}." if is_option and each.default else ""
-                rows.append([f"`{usage}`", f"{each.help or ''}{default}"])
+                rows.append([f"`{usage_of(each)}`", f"{each.help or ''}{default}"])
         listing = f"\n{table(['Takes', 'Meaning'], rows)}" if rows else ""
         sections.append(f"## {path}\n\n{command.help}\n{listing}")
     return "\n".join(sections)

@@ -49,7 +49,7 @@ async def test_a_users_commands_go_on_working_once_there_is_a_key(start_stack, b
     assert (before.status_code, after.status_code) == (200, 401)
     assert stat.S_IMODE((stack.settings.data_dir / "gateway.address").stat().st_mode) == 0o600
     with pytest.raises(BatonError, match="no role 'write'"):
-        await baton(stack, "keys", "create", "--roles", "read,write")
+        await baton(stack, "keys", "create", "--role", "read", "--role", "write")
 
 
 def test_so_do_those_on_a_private_stack(tmp_path):

@@ -5,48 +5,40 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from baton.cli.options import AsJson, BatchId, Config, Detach, Explode, Only, Output, Server
+from baton.cli.options import AsJson, BatchId, Config, Detach, Explode, Listed, Only, Output, Server
 from baton.cli.session import settings_for, with_client
-from baton.cli.terminal import one_line, print_result, tell
+from baton.cli.terminal import print_json, print_result, tell
 from baton.core.errors import BatonError, Code
 
 if TYPE_CHECKING:
     from baton.client.asynchronous import AsyncClient
 
-_LISTED = 20
-
 
 def status(
-    batch_id: Annotated[
-        str | None, typer.Argument(metavar="[BATCH]", help="Default: list the latest.")
-    ] = None,
+    batch_id: Annotated[str | None, typer.Argument(metavar="BATCH", help="The batch's id.")] = None,
+    limit: Listed = 20,
     as_json: AsJson = False,
     server: Server = None,
     config: Config = None,
 ) -> None:
-    """Say how a batch stands."""
-    from google.protobuf.json_format import MessageToJson
-
-    from baton.cli.progress import done_in, state_of, summary
+    """Say how a batch stands, or list the latest batches."""
+    from baton.cli.progress import listing, summary
     from baton.v1.batch_service_pb2 import Batch
 
-    def describe(batch: Batch) -> str:
+    def print_batch(batch: Batch) -> None:
         if as_json:
-            return MessageToJson(batch, preserving_proto_field_name=True, indent=None)
-        if batch_id:
-            return summary(batch)
-        done = f"{done_in(batch):,}/{batch.rows.total:,}"
-        about = f"{one_line(batch.title, 40)}  {one_line(Path(batch.name).name, 40)}"
-        return f"{batch.batch_id}  {state_of(batch):9}  {done:>15}  {about}"
+            print_json(batch)
+        else:
+            print_result(summary(batch) if batch_id else listing(batch))
 
     async def show(client: "AsyncClient") -> None:
         if batch_id:
-            print_result(describe(await client.get_batch(batch_id)))
+            print_batch(await client.get_batch(batch_id))
             return
         count = 0
         async for batch in client.list_batches():
-            print_result(describe(batch))
-            if (count := count + 1) == _LISTED:
+            print_batch(batch)
+            if (count := count + 1) == limit:
                 break
 
     with_client(config, server, show)
@@ -130,17 +122,20 @@ def retry(
         str | None, typer.Option(metavar="NAME", help="The model for every prompt and speaker.")
     ] = None,
     output: Output = None,
+    only: Only = None,
+    explode: Explode = None,
     detach: Detach = False,
     server: Server = None,
     config: Config = None,
 ) -> None:
     """Run a batch's failed and cancelled rows again, and write all of its results."""
     from baton.cli.attending import attend, exit_status, result_sink
-    from baton.cli.work_flags import check_detach
+    from baton.cli.work_flags import check_detach, check_files
 
+    check_files(output, None, workflow)
     server = _running_server(server, config)
     if detach:
-        check_detach(server, writes=output is not None)
+        check_detach(server, writes=bool(output or only or explode))
 
     async def again(client: "AsyncClient") -> int:
         await _require_sealed(client, batch_id)
@@ -153,7 +148,7 @@ def retry(
         batch = await attend(client, new_id, rows, sink, private=not server, prints_rows=not output)
         return exit_status(batch)
 
-    with result_sink(output, (), None) as sink:
+    with result_sink(output, only or (), explode) as sink:
         code = with_client(config, server, again, None)
     raise typer.Exit(code)
 

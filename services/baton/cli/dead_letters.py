@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from baton.cli.options import Config
+from baton.cli.options import Config, flag
 from baton.cli.session import run_until_signal, settings_for
 from baton.cli.terminal import one_line, tell
 from baton.core.errors import BatonError, Code
@@ -36,9 +36,10 @@ def list_letters(config: Config = None) -> None:
 @app.command()
 def replay(
     numbers: Annotated[
-        list[int] | None, typer.Argument(help="As `baton dead-letters list` gives them.")
+        list[int] | None,
+        typer.Argument(metavar="NUMBER", help="As `baton dead-letters list` gives them."),
     ] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Every dead letter.")] = False,
+    everything: Annotated[bool, flag("--all", "Every dead letter.")] = False,
     config: Config = None,
 ) -> None:
     """Have dead letters delivered again. One that fails again comes back, with a new number."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from baton.cli.options import BatchId, Config, Server
+from baton.cli.options import BatchId, Config, Server, flag
 from baton.cli.session import with_client
 from baton.cli.terminal import tell
 from baton.core.errors import BatonError, Code
@@ -30,10 +30,10 @@ def export(
         typer.Option("--step", metavar="NAME", help="Only this step's. May be repeated."),
     ] = None,
     verified: Annotated[
-        bool, typer.Option("--verified", help="Only those of steps that passed checks.")
+        bool, flag("--verified", "Only those of steps that passed checks.")
     ] = False,
     pairs: Annotated[
-        bool, typer.Option("--pairs", help="Preference pairs, from failed and passed attempts.")
+        bool, flag("--pairs", "Preference pairs, from failed and passed attempts.")
     ] = False,
     server: Server = None,
     config: Config = None,

@@ -14,7 +14,9 @@ _STARTER_FILES = ("baton.yaml", "workflow.yaml", "rows.csv")
 
 
 def init(
-    folder: Annotated[Path, typer.Argument(help="Where to write. It is made if need be.")] = Path(),
+    folder: Annotated[
+        Path, typer.Argument(metavar="FOLDER", help="Where to write. It is made if need be.")
+    ] = Path(),
 ) -> None:
     """Write a starter configuration, workflow and rows. Files that exist are kept."""
     try:

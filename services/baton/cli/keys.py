@@ -13,16 +13,25 @@ app = typer.Typer(help="Create, list and revoke API keys.", no_args_is_help=True
 
 @app.command()
 def create(
-    tenant: Annotated[str, typer.Option(help="Whose data it reaches. Default: your own.")] = "",
-    name: Annotated[str, typer.Option(help="Who or what will hold it.")] = "",
+    tenant: Annotated[
+        str, typer.Option(metavar="NAME", help="Whose data it reaches. Default: your own.")
+    ] = "",
+    name: Annotated[str, typer.Option(metavar="NAME", help="Who or what will hold it.")] = "",
     roles: Annotated[
-        str, typer.Option(help="Any of submit, read, approve and admin, with commas between.")
-    ] = "submit,read",
+        list[str] | None,
+        typer.Option(
+            "--role",
+            metavar="ROLE",
+            help="submit, read, approve or admin. May be repeated. Default: submit and read.",
+        ),
+    ] = None,
     server: Server = None,
     config: Config = None,
 ) -> None:
     """Print a new key. From the first one on, the gateway serves nobody without a key."""
-    words = roles.replace(",", " ").split()
+    from baton.client.keys import USUAL_ROLES
+
+    words = roles or USUAL_ROLES
     made = with_client(
         config, server, lambda client: client.create_key(tenant=tenant, name=name, roles=words)
     )
@@ -32,7 +41,7 @@ def create(
 
 @app.command("list")
 def list_keys(
-    tenant: Annotated[str, typer.Option(help="Only this tenant's.")] = "",
+    tenant: Annotated[str, typer.Option(metavar="NAME", help="Only this tenant's.")] = "",
     server: Server = None,
     config: Config = None,
 ) -> None:

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -17,12 +18,13 @@ from baton.cli import (
     mcp,
     memory,
     people,
-    registry,
+    plans,
     run,
     servers,
     tasks,
     workflows,
 )
+from baton.cli.options import flag
 from baton.cli.terminal import printable
 from baton.core.errors import BatonError, Code
 
@@ -35,7 +37,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Run": (init.init, run.run, workflows.plan, workflows.validate),
+    "Run": (init.init, run.run, plans.plan, plans.validate),
     "Tasks": (tasks.show, tasks.list_tasks, tasks.cancel),
     "Batches": (
         batches.status,
@@ -49,10 +51,29 @@ _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "People": (people.pending, people.approve, people.deny, people.answer),
     "Servers": (servers.up, servers.serve, mcp.mcp, doctor.doctor),
 }
+_WHERE_IDS_ARE = {
+    "Tasks": "`baton list` lists tasks, and `baton status` batches",
+    "Batches": "`baton status` lists batches, and `baton list` tasks",
+    "People": "`baton pending` lists the questions that wait",
+}
+
+
+@contextmanager
+def _saying_where_ids_are(panel: str) -> Iterator[None]:
+    """Ids look alike, so one that is not found is often of another kind."""
+    try:
+        yield
+    except BatonError as error:
+        if error.code is not Code.NOT_FOUND or panel not in _WHERE_IDS_ARE:
+            raise
+        raise BatonError(error.code, f"{error.message}; {_WHERE_IDS_ARE[panel]}") from None
+
+
 for panel, commands in _PANELS.items():
     for command in commands:
-        app.command(command.__name__.partition("_")[0], rich_help_panel=panel)(command)
-for name, group in {"workflows": registry, "memory": memory, "keys": keys}.items():
+        register = app.command(command.__name__.partition("_")[0], rich_help_panel=panel)
+        register(_saying_where_ids_are(panel)(command))
+for name, group in {"workflows": workflows, "memory": memory, "keys": keys}.items():
     app.add_typer(group.app, name=name, rich_help_panel="Shared")
 app.add_typer(dead_letters.app, name="dead-letters", rich_help_panel="Servers")
 
@@ -68,7 +89,7 @@ def _print_version(wanted: bool) -> None:
 @app.callback()
 def _options(
     _version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print Baton's version.")
+        bool, flag("--version", "Print Baton's version.", callback=_print_version)
     ] = False,
 ) -> None:
     """Takes the options that come before any command."""

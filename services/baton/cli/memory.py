@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from baton.cli.options import AsJson, Config, Namespace, Server
+from baton.cli.options import AsJson, Config, Namespace, Server, flag
 from baton.cli.session import with_client
 from baton.cli.terminal import one_line, print_result, tell
 
@@ -14,14 +14,18 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Import, search, list and forget what is remembered.", no_args_is_help=True)
 
-Kind = Annotated[str | None, typer.Option(help="Only this kind: note, plan or lesson.")]
+Kind = Annotated[
+    str | None, typer.Option(metavar="KIND", help="Only this kind: note, plan or lesson.")
+]
 
 _SERVICES = ("inference", "memory", "gateway")
 
 
 @app.command("import")
 def import_files(
-    files: Annotated[list[Path], typer.Argument(help="Text, Markdown or JSONL files.")],
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE", help="Text, Markdown or JSONL files.")
+    ],
     namespace: Namespace = "",
     server: Server = None,
     config: Config = None,
@@ -51,7 +55,9 @@ def import_files(
 
 @app.command()
 def search(
-    query: Annotated[str, typer.Argument(help="What to look for, in plain words.")],
+    query: Annotated[
+        str, typer.Argument(metavar="QUERY", help="What to look for, in plain words.")
+    ],
     k: Annotated[
         int, typer.Option("-k", min=1, max=100, metavar="N", help="At most this many.")
     ] = 10,
@@ -104,14 +110,18 @@ def list_entries(
 
 @app.command()
 def forget(
-    keys: Annotated[list[str] | None, typer.Argument(help="The entries' keys.")] = None,
+    keys: Annotated[
+        list[str] | None, typer.Argument(metavar="KEY", help="The entries' keys.")
+    ] = None,
     ids: Annotated[
         list[str] | None, typer.Option("--id", metavar="ID", help="An entry's id. May be repeated.")
     ] = None,
-    source: Annotated[str, typer.Option(help="The file or task that they came from.")] = "",
+    source: Annotated[
+        str, typer.Option(metavar="SOURCE", help="The file or task that they came from.")
+    ] = "",
     kind: Kind = None,
     everything: Annotated[
-        bool, typer.Option("--all", help="Everything in the namespace, or of the kind.")
+        bool, flag("--all", "Everything in the namespace, or of the kind.")
     ] = False,
     namespace: Namespace = "",
     server: Server = None,

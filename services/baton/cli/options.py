@@ -1,9 +1,15 @@
 """Options that several commands take."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+
+
+def flag(name: str, meaning: str, **more: Any) -> Any:
+    """An option that takes no value. Without the metavar, the help would show it taking <bool>."""
+    return typer.Option(name, metavar="", help=meaning, **more)
+
 
 Config = Annotated[
     Path | None,
@@ -17,8 +23,8 @@ Server = Annotated[
         "--server",
         metavar="HOST:PORT",
         envvar="BATON_SERVER",
-        help="A running gateway, as [tls://][KEY@]HOST:PORT; the key may be in BATON_API_KEY. "
-        "Default: this folder's own data.",
+        help="A running gateway's gRPC address, after tls:// if it has TLS. A key goes in "
+        "BATON_API_KEY. Default: this folder's own data.",
     ),
 ]
 Processes = Annotated[
@@ -28,7 +34,8 @@ Processes = Annotated[
     ),
 ]
 Namespace = Annotated[str, typer.Option(metavar="NAME", help="Which memory to use.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Each in full, as a line of JSON.")]
+AsJson = Annotated[bool, flag("--json", "Print each as a line of JSON.")]
+Listed = Annotated[int, typer.Option(min=1, metavar="N", help="List at most this many.")]
 TaskId = Annotated[str, typer.Argument(metavar="TASK", help="The task's id.")]
 BatchId = Annotated[str, typer.Argument(metavar="BATCH", help="The batch's id.")]
 Output = Annotated[
@@ -45,6 +52,4 @@ Explode = Annotated[
     str | None,
     typer.Option(metavar="output[.FIELD]", help="Write one row for each element of this list."),
 ]
-Detach = Annotated[
-    bool, typer.Option("--detach", help="Leave the batch with the server, and print its id.")
-]
+Detach = Annotated[bool, flag("--detach", "Leave the batch with the server, and print its id.")]

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from baton.cli.options import Config, Server
+from baton.cli.options import AsJson, Config, Server
 from baton.cli.session import with_client
-from baton.cli.terminal import tell
+from baton.cli.terminal import print_json, tell
 
 if TYPE_CHECKING:
     from baton.client.asynchronous import AsyncClient
@@ -14,14 +14,17 @@ if TYPE_CHECKING:
 QuestionId = Annotated[str, typer.Argument(metavar="QUESTION", help="As `baton pending` gives it.")]
 
 
-def pending(server: Server = None, config: Config = None) -> None:
+def pending(as_json: AsJson = False, server: Server = None, config: Config = None) -> None:
     """List the questions and tool calls that wait for a person."""
     from baton.cli.questions import describe, how_to_answer
 
     async def show(client: "AsyncClient") -> None:
         count = 0
         async for question in client.pending():
-            print(f"{describe(question)}\n{how_to_answer(question)}\n")
+            if as_json:
+                print_json(question)
+            else:
+                print(f"{describe(question)}\n{how_to_answer(question)}\n")
             count += 1
         tell(f"{count} waiting")
 
@@ -36,7 +39,9 @@ def approve(question: QuestionId, server: Server = None, config: Config = None) 
 
 def deny(
     question: QuestionId,
-    reason: Annotated[str, typer.Option(help="Why. A model that made the call is told.")] = "",
+    reason: Annotated[
+        str, typer.Option(metavar="TEXT", help="Why. A model that made the call is told.")
+    ] = "",
     server: Server = None,
     config: Config = None,
 ) -> None:
@@ -47,7 +52,9 @@ def deny(
 
 def answer(
     question: QuestionId,
-    value: Annotated[str, typer.Argument(help="Text, or JSON if the question has a schema.")],
+    value: Annotated[
+        str, typer.Argument(metavar="VALUE", help="Text, or JSON if the question has a schema.")
+    ],
     server: Server = None,
     config: Config = None,
 ) -> None:

@@ -5,8 +5,11 @@ import sys
 import time
 from collections import deque
 from datetime import timedelta
+from pathlib import Path
 
 from baton.cli.terminal import one_line, tell
+from baton.cli.trails import spent
+from baton.core.errors import Code
 from baton.v1.batch_service_pb2 import Batch, BatchState
 
 _RATE_SPAN_S = 60.0
@@ -16,7 +19,7 @@ _CAUSES_SHOWN = 10
 _ENDS = ("succeeded", "filtered", "failed", "cancelled")
 
 
-def state_of(batch: Batch) -> str:
+def _state_of(batch: Batch) -> str:
     return BatchState.Name(batch.state).removeprefix("BATCH_STATE_").lower()
 
 
@@ -24,13 +27,28 @@ def done_in(batch: Batch) -> int:
     return sum(getattr(batch.rows, end) for end in _ENDS)
 
 
+def listing(batch: Batch) -> str:
+    """One line among others."""
+    done = f"{done_in(batch):,}/{batch.rows.total:,}"
+    about = f"{one_line(batch.title, 40)}  {one_line(Path(batch.name).name, 40)}"
+    return f"{batch.batch_id}  {_state_of(batch):9}  {done:>15}  {about}"
+
+
+def remedies(batch: Batch) -> list[str]:
+    """What to do about the rows that did not succeed. No retry can mend a malformed one."""
+    malformed = sum(c.rows for c in batch.causes if c.code == Code.INVALID_INPUT and not c.step)
+    lines = ["Correct the malformed rows, and run the same command again."] if malformed else []
+    if batch.rows.failed + batch.rows.cancelled > malformed:
+        which = "the other" if malformed else "those"
+        lines.append(f"To run {which} rows again: baton retry {batch.batch_id}")
+    return lines
+
+
 def summary(batch: Batch) -> str:
     """The counts, then failures by cause and filtered rows by step."""
     counts = (f"{count:,} {field.name}" for field, count in batch.rows.ListFields()[1:])
-    spent = ", ".join([f"model calls: {batch.usage.model_calls:,}", *_spent(batch)])
-    lines = [
-        f"batch {batch.batch_id} {state_of(batch)}: {', '.join(counts) or 'no rows'} [{spent}]"
-    ]
+    standing = f"{_state_of(batch)}: {', '.join(counts) or 'no rows'}"
+    lines = [f"batch {batch.batch_id} {standing} [{', '.join(spent(batch.usage))}]"]
     causes = sorted(batch.causes, key=lambda cause: (not cause.code, -cause.rows))
     for cause in causes[:_CAUSES_SHOWN]:
         step = one_line(cause.step, 60)
@@ -86,7 +104,7 @@ class Progress:
             parts.append(f"{rate:,.{0 if rate >= 10 else 2}f}/s")
             if batch.sealed:
                 parts.append(f"{timedelta(seconds=round((rows.total - done) / rate))} left")
-        return ", ".join(parts + _spent(batch))
+        return ", ".join(parts + spent(batch.usage)[1:])
 
     def _rate(self, done: int, now: float) -> float:
         samples = self._samples
@@ -97,9 +115,3 @@ class Progress:
             samples.popleft()
         since, before = samples[0]
         return (done - before) / (now - since) if now > since else 0.0
-
-
-def _spent(batch: Batch) -> list[str]:
-    usage = batch.usage
-    tokens = f"tokens: {usage.input_tokens + usage.output_tokens:,}"
-    return [tokens, f"cost: {usage.cost:,.4f}"] if usage.cost else [tokens]

@@ -5,7 +5,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from baton.cli.options import Config, Detach, Explode, Namespace, Only, Output, Processes, Server
+from baton.cli.options import (
+    Config,
+    Detach,
+    Explode,
+    Namespace,
+    Only,
+    Output,
+    Processes,
+    Server,
+    flag,
+)
 from baton.cli.session import connected, run_until_signal, settings_for
 from baton.cli.terminal import print_result, tell
 from baton.core.errors import BatonError, Code
@@ -21,7 +31,8 @@ _FEW_ROWS = 10
 """A batch this small shows each row's verdicts in place of a progress bar."""
 
 Goal = Annotated[
-    str | None, typer.Argument(help="What to do. With -i, a template that sees `input`.")
+    str | None,
+    typer.Argument(metavar="GOAL", help="What to do. With -i, a template that sees `input`."),
 ]
 Workflow = Annotated[
     Path | None,
@@ -35,7 +46,7 @@ Input = Annotated[
     typer.Option("--input", "-i", metavar="FILE", help="Rows, one task each. - is standard input."),
 ]
 Limit = Annotated[int | None, typer.Option(min=0, metavar="N", help="Run only the first N rows.")]
-Fresh = Annotated[bool, typer.Option("--fresh", help="Forget the results of earlier runs.")]
+Fresh = Annotated[bool, flag("--fresh", "Forget the results of earlier runs.")]
 Checks = Annotated[
     list[str] | None,
     typer.Option(
@@ -49,9 +60,7 @@ Budget = Annotated[
     list[str] | None,
     typer.Option(metavar="KEY=VALUE", help="A limit on each task, such as tokens=5000 or time=2m."),
 ]
-NoMemory = Annotated[
-    bool, typer.Option("--no-memory", help="Neither recall nor keep plans and lessons.")
-]
+NoMemory = Annotated[bool, flag("--no-memory", "Neither recall nor keep plans and lessons.")]
 
 
 def run(
@@ -87,6 +96,8 @@ def run(
         raise BatonError(Code.INVALID_INPUT, "--limit, --only, --explode and --detach go with -i")
     if processes and server:
         raise BatonError(Code.INVALID_INPUT, "--processes is for a private stack, not a --server")
+    work_flags.check_goal(goal)
+    work_flags.check_files(output, rows, workflow, schema)
     settings = settings_for(config, processes=processes)
     prepared = prepare(
         goal,
@@ -99,7 +110,9 @@ def run(
         read_memory=not no_memory,
         write_memory=not no_memory,
     )
-    if rows is not None and detach:
+    if rows is None:
+        work_flags.check_needs_no_input(prepared.plan)
+    elif detach:
         work_flags.check_detach(server, writes=bool(output or only or explode))
         run_until_signal(_submit(settings, server, Source(prepared, rows, limit), fresh))
         return
@@ -138,7 +151,7 @@ async def _run_rows(
     prints_rows: bool,
 ) -> int:
     from baton.cli.attending import attend, exit_status
-    from baton.cli.progress import done_in
+    from baton.cli.progress import done_in, remedies
 
     async with (
         connected(settings, server, None) as client,
@@ -155,6 +168,6 @@ async def _run_rows(
             prints_rows=prints_rows,
             verdicts=source.first.last and len(source.first.rows) <= _FEW_ROWS,
         )
-    if batch.rows.failed or batch.rows.cancelled:
-        tell(f"To run those rows again: baton retry {batch.batch_id}")
+    for remedy in remedies(batch):
+        tell(remedy)
     return exit_status(batch)

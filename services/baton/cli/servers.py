@@ -23,11 +23,16 @@ def up(processes: Processes = None, config: Config = None) -> None:
 def serve(
     services: Annotated[
         list[str],
-        typer.Argument(help="gateway, planner, executor, verifier, memory, inference or recorder."),
+        typer.Argument(
+            metavar="SERVICE",
+            help="gateway, planner, executor, verifier, memory, inference or recorder.",
+        ),
     ],
     pool: Annotated[
         list[str] | None,
-        typer.Option(help="Serve only this pool of tools, as an executor. May be repeated."),
+        typer.Option(
+            metavar="NAME", help="Serve only this pool of tools, as an executor. May be repeated."
+        ),
     ] = None,
     processes: Processes = None,
     config: Config = None,
@@ -58,7 +63,8 @@ async def _serve(
         )
         with shared, suppress(asyncio.CancelledError):  # Being told to stop is a clean exit.
             services = " ".join(names or SERVICES)
-            structlog.get_logger().info(
-                "ready", services=services, grpc=running.grpc, http=running.http
-            )
+            addresses = {"grpc": running.grpc, "http": running.http}
+            if running.grpc:
+                addresses["console"] = f"http{'s' * bool(settings.gateway.tls)}://{running.http}/"
+            structlog.get_logger().info("ready", services=services, **addresses)
             await asyncio.Future()

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from baton.cli.options import AsJson, Config, Server, TaskId
+from baton.cli.options import AsJson, Config, Listed, Server, TaskId
 from baton.cli.session import with_client
-from baton.cli.terminal import one_line, tell
+from baton.cli.terminal import one_line, print_json, tell
 from baton.core.errors import BatonError, Code
 
 if TYPE_CHECKING:
@@ -20,7 +20,6 @@ def show(
     config: Config = None,
 ) -> None:
     """Print a task's trail as a tree, or each of its events as JSON."""
-    from google.protobuf.json_format import MessageToJson
     from rich.console import Console
 
     from baton.cli.trails import tree_of
@@ -30,7 +29,7 @@ def show(
         events = [event async for event in client.watch(task_id, follow=False)]
         if as_json:
             for event in events:
-                print(MessageToJson(event, preserving_proto_field_name=True, indent=None))
+                print_json(event)
         else:
             Console().print(tree_of(task, events))
 
@@ -38,8 +37,13 @@ def show(
 
 
 def list_tasks(
-    state: Annotated[str | None, typer.Option(help="Only tasks in this state.")] = None,
-    limit: Annotated[int, typer.Option(min=1, metavar="N", help="At most this many.")] = 20,
+    state: Annotated[
+        str | None,
+        typer.Option(
+            metavar="STATE", help="Only those running, succeeded, filtered, failed or cancelled."
+        ),
+    ] = None,
+    limit: Listed = 20,
     server: Server = None,
     config: Config = None,
 ) -> None:

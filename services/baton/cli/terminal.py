@@ -2,6 +2,10 @@
 
 import re
 import sys
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from google.protobuf.message import Message
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -20,6 +24,14 @@ def one_line(text: str, most_chars: int = 160) -> str:
 def print_result(text: str) -> None:
     """Write to standard output: exactly, unless that is a terminal."""
     print(printable(text) if sys.stdout.isatty() else text)
+
+
+def print_json(message: "Message") -> None:
+    """Write a message as one line, in the JSON that the HTTP API gives for it."""
+    from baton.core import jsonvalue
+    from baton.gateway.http_json import to_json
+
+    print_result(jsonvalue.dumps(to_json(message)))
 
 
 def tell(text: str) -> None:

@@ -1,14 +1,19 @@
 """What the flags of `baton run` say about the work."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from baton.core import jsonvalue
 from baton.core.errors import BatonError, Code
+from baton.core.graph import Graph
 from baton.core.jsonvalue import Json
+from baton.core.plan import Plan
 from baton.formats.yaml_file import read_yaml_text
 
 _CHECK_KINDS = ("regex", "expr", "python", "judge")
+_FILE_SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", ".csv", ".tsv", ".parquet")
+_ONE_ROW = """for one row, echo '{"NAME": "VALUE"}' | baton run ... -i -"""
 
 
 def check_of(flag: str) -> dict[str, Json]:
@@ -37,6 +42,31 @@ def budget_of(flags: Iterable[str]) -> dict[str, Json]:
         except ValueError:
             budget[key] = value  # A duration.
     return budget
+
+
+def check_goal(goal: str | None) -> None:
+    """A file's name is a forgotten flag, on which a model should not be set to work."""
+    if goal and goal.lower().endswith(_FILE_SUFFIXES) and len(goal.split()) == 1:
+        message = f"{goal} would be taken as a goal's text: a workflow goes after -w, rows after -i"
+        raise BatonError(Code.INVALID_INPUT, message)
+
+
+def check_files(output: Path | None, rows: Path | None, *others: Path | None) -> None:
+    """Results replace the file that they are written to, so it must not be one that is read."""
+    if str(rows).startswith(('{"', "[{")):
+        raise BatonError(Code.INVALID_INPUT, f"-i takes a file; {_ONE_ROW}")
+    for read in ("/dev/stdin" if str(rows) == "-" else rows, *others):
+        with suppress(OSError):  # Whatever opens a missing file says so.
+            if output and read and output.is_file() and output.samefile(read):
+                message = f"the results would replace {output}, which is read: give -o another name"
+                raise BatonError(Code.INVALID_INPUT, message)
+
+
+def check_needs_no_input(plan: Plan) -> None:
+    if fields := sorted(Graph.of(plan).input_fields):
+        read = ", ".join(f"input.{field}" for field in fields)
+        message = f"the work reads {read}: give a file of rows with -i, or, {_ONE_ROW}"
+        raise BatonError(Code.INVALID_INPUT, message)
 
 
 def check_detach(server: str | None, *, writes: bool) -> None:

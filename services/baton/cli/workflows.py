@@ -1,48 +1,54 @@
-"""`baton plan` and `baton validate`."""
+"""`baton workflows`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from baton.cli.options import Config, Server
-from baton.cli.session import run_until_signal, settings_for, with_client
-from baton.cli.terminal import print_result, tell
+from baton.cli.session import with_client
+from baton.cli.terminal import print_result
+
+if TYPE_CHECKING:
+    from baton.client.asynchronous import AsyncClient
+
+app = typer.Typer(help="Keep workflows under names, to submit by name.", no_args_is_help=True)
 
 
-def plan(
-    goal: Annotated[str, typer.Argument(help="What to plan for.")],
+@app.command()
+def register(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The workflow.")],
+    name: Annotated[
+        str, typer.Option(metavar="NAME", help="Default: the workflow's own `name`, or its file's.")
+    ] = "",
     server: Server = None,
     config: Config = None,
 ) -> None:
-    """Print the planner's plan for a goal, as a workflow to edit and run."""
-    from baton.cli.following import follow
-    from baton.client.work import prepare
-    from baton.core.plan import Plan
-    from baton.formats.workflow import write_workflow
-
-    prepared = prepare(goal)
-    prepared.work.plan_only = True
-    task = with_client(config, server, lambda client: follow(client, prepared, quiet=True), None)
-    if task.state != "succeeded":
-        raise typer.Exit(1)
-    print_result(write_workflow(Plan.model_validate(task.output)).rstrip("\n"))
+    """Store a workflow as its name's next version, and print NAME@VERSION."""
+    kept = with_client(config, server, lambda client: client.register_workflow(file, name=name))
+    print(f"{kept.name}@{kept.version}")
 
 
-def validate(
-    file: Annotated[Path, typer.Argument(help="The workflow.")], config: Config = None
+@app.command("list")
+def list_workflows(server: Server = None, config: Config = None) -> None:
+    """List the latest version of each workflow."""
+
+    async def print_workflows(client: "AsyncClient") -> None:
+        async for workflow in client.list_workflows():
+            registered = workflow.create_time.ToDatetime()
+            print(f"{workflow.name}@{workflow.version}  {registered:%Y-%m-%d %H:%M} UTC")
+
+    with_client(config, server, print_workflows)
+
+
+@app.command()
+def get(
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="NAME for the latest version, or NAME@VERSION.")
+    ],
+    server: Server = None,
+    config: Config = None,
 ) -> None:
-    """Check a workflow against the configured models and tools, without running it."""
-    from baton.config.tools import DEFAULT_POOL
-    from baton.core.validation import Catalogue
-    from baton.formats.workflow import read_workflow
-    from baton.tools.toolbox import open_toolbox
-
-    settings = settings_for(config)
-
-    async def tool_names() -> frozenset[str]:
-        async with open_toolbox(settings, {DEFAULT_POOL, *settings.tools.pools}) as toolbox:
-            return frozenset(toolbox.specs)
-
-    catalogue = Catalogue(frozenset(settings.models), run_until_signal(tool_names()))
-    tell(f"{file} is valid: {', '.join(read_workflow(file, catalogue).steps)}")
+    """Print a workflow as it was registered."""
+    workflow = with_client(config, server, lambda client: client.get_workflow(name))
+    print_result(workflow.text.removesuffix("\n"))

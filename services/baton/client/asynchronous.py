@@ -17,9 +17,6 @@ from baton.core.jsonvalue import Json
 from baton.v1 import task_service_pb2 as api
 from baton.v1.event_pb2 import Event
 from baton.v1.task_pb2 import Answer, Question
-from baton.v1.task_service_pb2_grpc import TaskServiceStub
-
-DEFAULT_SERVER = "127.0.0.1:50051"
 
 
 class AsyncClient(BatchCalls, WorkflowCalls, MemoryCalls, KeyCalls):
@@ -27,21 +24,17 @@ class AsyncClient(BatchCalls, WorkflowCalls, MemoryCalls, KeyCalls):
 
     def __init__(
         self,
-        server: str = DEFAULT_SERVER,
+        server: str | None = None,
         *,
         api_key: str | None = None,
         ca_file: FilePath | None = None,
     ) -> None:
         """`server` is the gateway's gRPC address, as HOST:PORT or tls://HOST:PORT.
 
-        The key defaults to BATON_API_KEY. The authorities to trust default to BATON_CA_FILE, and
-        then to the public ones.
+        It defaults to BATON_SERVER, and then to 127.0.0.1:50051. The key defaults to BATON_API_KEY.
+        The authorities to trust default to BATON_CA_FILE, and then to the public ones.
         """
-        self._connection = Connection(server, api_key, ca_file)
-        for part in (BatchCalls, WorkflowCalls, MemoryCalls, KeyCalls):
-            part.__init__(self, self._connection)
-        self._call = self._connection.call
-        self._tasks = TaskServiceStub(self._connection.channel)
+        super().__init__(Connection(server, api_key, ca_file))
 
     async def __aenter__(self) -> Self:
         return self

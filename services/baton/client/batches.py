@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from contextlib import aclosing, asynccontextmanager
 from typing import TypeAlias, Unpack
 
-from baton.client.connection import Connection
+from baton.client.calls import Calls
 from baton.client.results import Task, result_row, state_number
 from baton.client.rows import Rows, Source
 from baton.client.uploads import Upload
@@ -14,19 +14,13 @@ from baton.core import limits
 from baton.core.jsonvalue import Json
 from baton.v1 import batch_service_pb2 as api
 from baton.v1.batch_service_pb2 import Batch
-from baton.v1.batch_service_pb2_grpc import BatchServiceStub
 
 Result: TypeAlias = dict[str, Json]
 """A line of a results file."""
 
 
-class BatchCalls:
+class BatchCalls(Calls):
     """The part of `AsyncClient` that serves batches."""
-
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._call = connection.call
-        self._batches = BatchServiceStub(connection.channel)
 
     async def submit_batch(
         self,
@@ -47,7 +41,7 @@ class BatchCalls:
     async def get_batch(self, batch_id: str) -> Batch:
         """The batch as it now stands."""
         request = api.GetBatchRequest(batch_id=batch_id)
-        return _batch_in(await self._call(self._batches.GetBatch, request))
+        return (await self._call(self._batches.GetBatch, request)).batch
 
     async def watch_batch(self, batch_id: str) -> AsyncIterator[Batch]:
         """The batch now and whenever it changes, until it is paused or has ended."""
@@ -70,6 +64,7 @@ class BatchCalls:
         They run until the batch is paused or has ended. Without `wait`, rows that have not ended
         are left out.
         """
+        states = [states] if isinstance(states, str) else states
         numbers = [state_number(state) for state in states]
         if wait:
             async for row in self._stream_results(batch_id):
@@ -86,17 +81,17 @@ class BatchCalls:
     async def pause_batch(self, batch_id: str) -> Batch:
         """Start no more rows. Those under way finish."""
         request = api.PauseBatchRequest(batch_id=batch_id)
-        return _batch_in(await self._call(self._batches.PauseBatch, request))
+        return (await self._call(self._batches.PauseBatch, request)).batch
 
     async def resume_batch(self, batch_id: str) -> Batch:
         """Carry on with a paused batch."""
         request = api.ResumeBatchRequest(batch_id=batch_id)
-        return _batch_in(await self._call(self._batches.ResumeBatch, request))
+        return (await self._call(self._batches.ResumeBatch, request)).batch
 
     async def cancel_batch(self, batch_id: str) -> Batch:
         """Cancel every row that has not ended."""
         request = api.CancelBatchRequest(batch_id=batch_id)
-        return _batch_in(await self._call(self._batches.CancelBatch, request))
+        return (await self._call(self._batches.CancelBatch, request)).batch
 
     async def retry_batch(
         self, batch_id: str, *, workflow: Workflow | None = None, model: str | None = None
@@ -104,7 +99,7 @@ class BatchCalls:
         """Run the failed and cancelled rows again. With any change, in a copy of the batch."""
         work = None if workflow is None else prepare(None, workflow=workflow).work
         request = api.RetryBatchRequest(batch_id=batch_id, work=work, model=model or "")
-        return _batch_in(await self._call(self._batches.RetryBatch, request))
+        return (await self._call(self._batches.RetryBatch, request)).batch
 
     async def _submit_batch(self, source: Source, *, fresh: bool) -> str:
         # Nameless, or other rows that begin alike would replace these with nobody watching.
@@ -140,8 +135,3 @@ class BatchCalls:
             for result in response.results:
                 request.start = result.index + 1
                 yield result_row(result.index, Task._of(result.task))
-
-
-def _batch_in(response: Json) -> Batch:
-    batch: Batch = response.batch
-    return batch

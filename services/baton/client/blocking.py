@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from baton.client.asynchronous import DEFAULT_SERVER, AsyncClient
+from baton.client.asynchronous import AsyncClient
 from baton.client.connection import FilePath
 
 P = ParamSpec("P")
@@ -21,6 +21,7 @@ def _blocking(
 ) -> Callable[Concatenate["Client", P], T]:
     @wraps(method)
     def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        self._require_open()
         return self._wait_for(method(self._client, *args, **kwargs))
 
     return call
@@ -31,6 +32,7 @@ def _iterating(
 ) -> Callable[Concatenate["Client", P], Iterator[T]]:
     @wraps(method)
     def iterate(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
+        self._require_open()
         items = method(self._client, *args, **kwargs)
         while (item := self._wait_for(anext(items, None))) is not None:
             yield item
@@ -43,15 +45,15 @@ class Client:
 
     def __init__(
         self,
-        server: str = DEFAULT_SERVER,
+        server: str | None = None,
         *,
         api_key: str | None = None,
         ca_file: FilePath | None = None,
     ) -> None:
         """`server` is the gateway's gRPC address, as HOST:PORT or tls://HOST:PORT.
 
-        The key defaults to BATON_API_KEY. The authorities to trust default to BATON_CA_FILE, and
-        then to the public ones.
+        It defaults to BATON_SERVER, and then to 127.0.0.1:50051. The key defaults to BATON_API_KEY.
+        The authorities to trust default to BATON_CA_FILE, and then to the public ones.
         """
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="baton", daemon=True)
@@ -60,7 +62,11 @@ class Client:
         async def connect() -> AsyncClient:
             return AsyncClient(server, api_key=api_key, ca_file=ca_file)
 
-        self._client = self._wait_for(connect())
+        try:
+            self._client = self._wait_for(connect())
+        except BaseException:
+            self._stop_loop()
+            raise
 
     def __enter__(self) -> Self:
         return self
@@ -73,9 +79,7 @@ class Client:
         if not self._loop.is_closed():
             self._wait_for(self._loop.shutdown_asyncgens())
             self._wait_for(self._client.close())
-            self._loop.call_soon_threadsafe(self._loop.stop)
-            self._thread.join()
-            self._loop.close()
+            self._stop_loop()
 
     submit = _blocking(AsyncClient.submit)
     run = _blocking(AsyncClient.run)
@@ -108,6 +112,15 @@ class Client:
     create_key = _blocking(AsyncClient.create_key)
     list_keys = _blocking(AsyncClient.list_keys)
     revoke_key = _blocking(AsyncClient.revoke_key)
+
+    def _require_open(self) -> None:
+        if self._loop.is_closed():
+            raise RuntimeError("this client is closed: use it inside its `with` block")
+
+    def _stop_loop(self) -> None:
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
 
     def _wait_for(self, awaitable: Awaitable[T]) -> T:
         async def result() -> Any:

@@ -17,6 +17,7 @@ Request = TypeVar("Request")
 Response = TypeVar("Response")
 FilePath: TypeAlias = str | os.PathLike[str]
 
+_DEFAULT_SERVER = "127.0.0.1:50051"
 _TLS = "tls://"
 _OPTIONS = (
     ("grpc.max_receive_message_length", limits.MAX_API_MESSAGE_BYTES),
@@ -36,7 +37,14 @@ _INTERRUPTED = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 class Connection:
     """Every request made through it must be safe to repeat."""
 
-    def __init__(self, server: str, api_key: str | None, ca_file: FilePath | None) -> None:
+    def __init__(self, server: str | None, api_key: str | None, ca_file: FilePath | None) -> None:
+        server = server or os.environ.get("BATON_SERVER") or _DEFAULT_SERVER
+        if server.lower().startswith(("http://", "https://", "grpc://", "grpcs://")):
+            message = (
+                f"the server is the gateway's gRPC address, such as {_DEFAULT_SERVER} or "
+                f"{_TLS}HOST:PORT, and not a URL. A model's URL goes under `models` in baton.yaml"
+            )
+            raise BatonError(Code.INVALID_CONFIG, message)
         in_address, _, self._server = server.removeprefix(_TLS).rpartition("@")
         key = (api_key or in_address or os.environ.get("BATON_API_KEY", "")).strip()
         if not (key.isascii() and key.isprintable()):
@@ -144,5 +152,8 @@ class _Outage:
             raise BatonError(Code.parse(str(code)), details) from None
         if error.code() is grpc.StatusCode.RESOURCE_EXHAUSTED:
             raise BatonError(Code.OVERLOADED, details) from None
-        message = f"no Baton gateway answers at {self._connection._server}: {details}"
+        message = (
+            f"no Baton gateway answers at {self._connection._server}. Is `baton up` running, and "
+            f"is this its gRPC port? ({details.rpartition('last error: ')[2]})"
+        )
         raise BatonError(Code.UNAVAILABLE, message) from None

@@ -2,21 +2,16 @@
 
 from collections.abc import AsyncIterator, Iterable, Mapping
 
-from baton.client.connection import Connection
+from baton.client.calls import Calls
 from baton.core.errors import BatonError, Code
 from baton.v1 import memory_service_pb2 as api
-from baton.v1.memory_service_pb2_grpc import MemoryServiceStub
 
 KINDS = {"note": api.ENTRY_KIND_NOTE, "plan": api.ENTRY_KIND_PLAN, "lesson": api.ENTRY_KIND_LESSON}
 _NOTES_PER_CALL = 128
 
 
-class MemoryCalls:
+class MemoryCalls(Calls):
     """Part of AsyncClient. Each acts on one namespace."""
-
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._memory = MemoryServiceStub(connection.channel)
 
     async def add_notes(
         self, notes: Mapping[str, str] | Iterable[str], *, source: str = "", namespace: str = ""
@@ -29,7 +24,7 @@ class MemoryCalls:
         for start in range(0, len(new), _NOTES_PER_CALL):
             some = new[start : start + _NOTES_PER_CALL]
             request = api.AddNotesRequest(namespace=namespace, notes=some)
-            keys += (await self._connection.call(self._memory.AddNotes, request)).keys
+            keys += (await self._call(self._memory.AddNotes, request)).keys
         return keys
 
     async def search_notes(
@@ -37,7 +32,7 @@ class MemoryCalls:
     ) -> api.SearchNotesResponse:
         """The best `hits`, and whether some notes are `stale` and need `reembed`."""
         request = api.SearchNotesRequest(namespace=namespace, query=query, k=k)
-        return await self._connection.call(self._memory.SearchNotes, request)
+        return await self._call(self._memory.SearchNotes, request)
 
     async def list_memory(
         self, *, kind: str | None = None, namespace: str = ""
@@ -67,13 +62,13 @@ class MemoryCalls:
             source=source,
             everything=everything,
         )
-        return (await self._connection.call(self._memory.Forget, request)).forgotten
+        return (await self._call(self._memory.Forget, request)).forgotten
 
     async def reembed(self, *, namespace: str = "") -> int:
         """Embed what another model embedded with the present one, and return how much that was."""
         request, embedded = api.ReembedRequest(namespace=namespace), 0
         while True:
-            progress = await self._connection.call(self._memory.Reembed, request)
+            progress = await self._call(self._memory.Reembed, request)
             embedded += progress.embedded
             if not progress.remaining:
                 return embedded

@@ -101,8 +101,11 @@ def prepare(goal: str | None, **options: Unpack[WorkOptions]) -> Prepared:
             f"unexpected argument {name!r}{suggest(name, WorkOptions.__optional_keys__)}"
         )
     workflow, registered = options.get("workflow"), options.get("workflow_name")
-    if sum(each is not None for each in (goal, workflow, registered)) != 1:
-        raise BatonError(Code.INVALID_INPUT, "give a goal or a workflow, and not both")
+    if (given := sum(each is not None for each in (goal, workflow, registered))) != 1:
+        message = "give a goal or a workflow" + (", and only one" if given else "")
+        raise BatonError(Code.INVALID_INPUT, message)
+    if not isinstance(goal, str | None):
+        raise TypeError("a goal is text; give a workflow as workflow=")
     work = Work(
         checks_json=to_json(checks, "checks") if (checks := options.get("checks")) else "",
         schema_json=to_json(schema, "the schema") if (schema := options.get("schema")) else "",

@@ -3,18 +3,13 @@
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from baton.client.connection import Connection
+from baton.client.calls import Calls
 from baton.client.work import Workflow, prepare
 from baton.v1 import workflow_service_pb2 as api
-from baton.v1.workflow_service_pb2_grpc import WorkflowServiceStub
 
 
-class WorkflowCalls:
+class WorkflowCalls(Calls):
     """Part of AsyncClient. Workflows are given as `baton.v1.Workflow` messages."""
-
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._workflows = WorkflowServiceStub(connection.channel)
 
     async def register_workflow(self, workflow: Workflow, *, name: str = "") -> api.Workflow:
         """Keep a workflow as its name's next version, unless it is unchanged.
@@ -27,12 +22,12 @@ class WorkflowCalls:
         request = api.RegisterWorkflowRequest(
             name=name, workflow=work.workflow, source_name=work.source_name
         )
-        return (await self._connection.call(self._workflows.RegisterWorkflow, request)).workflow
+        return (await self._call(self._workflows.RegisterWorkflow, request)).workflow
 
     async def get_workflow(self, name: str) -> api.Workflow:
         """The latest version of "triage", or the one in "triage@2", with its text."""
         request = api.GetWorkflowRequest(name=name)
-        return (await self._connection.call(self._workflows.GetWorkflow, request)).workflow
+        return (await self._call(self._workflows.GetWorkflow, request)).workflow
 
     async def list_workflows(self) -> AsyncIterator[api.Workflow]:
         """The latest version of each, in order of name, without its text."""

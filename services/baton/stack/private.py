@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import SecretStr
 
 from baton.config.settings import GatewaySettings, Settings
+from baton.core.errors import BatonError, Code
 
 _ANY_PORT = "127.0.0.1:0"
 _DRAIN_S = 0.5
@@ -22,6 +23,10 @@ async def private_stack(
     """Run those services, or all, for the length of a block. Gives the gateway's address."""
     from baton.stack.services import SERVICES, run_services
 
+    running_at = (advertised(settings) or "").rpartition("@")[2]
+    if settings.nats.url is None and running_at == settings.gateway.grpc:
+        message = f"`baton up` is using {settings.data_dir}: give it the work, with --server"
+        raise BatonError(Code.CONFLICT, f"{message} {running_at}")
     own = settings.model_copy(
         update={
             "gateway": _private_gateway(),

@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, suppress
-from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar, Unpack
 
@@ -13,6 +13,7 @@ import structlog
 
 from baton.client.asynchronous import AsyncClient
 from baton.client.batches import Result
+from baton.client.connection import FilePath
 from baton.client.rows import Rows, Source
 from baton.client.uploads import cut_short
 from baton.client.work import WorkOptions, prepare
@@ -29,14 +30,15 @@ def run(
     limit: int | None = None,
     fresh: bool = False,
     server: str | None = None,
-    config: str | PathLike[str] | None = None,
+    config: FilePath | None = None,
     **work: Unpack[WorkOptions],
 ) -> list[Result]:
     """Run a goal or a `workflow` for each row, and return the result rows in input order.
 
-    `rows` is a file's path or any iterable of inputs. Without a `server`, a private stack runs
-    for the length of the call. Calling again carries on, and keeps the results of unchanged rows
-    unless `fresh`. Rows that fail are returned as such; a batch that pauses raises BatonError.
+    `rows` is a file's path or any iterable of inputs. Without a `server` or BATON_SERVER, a
+    private stack runs for the length of the call. Calling again carries on, and keeps the results
+    of unchanged rows unless `fresh`. Rows that fail are returned as such; a batch that pauses
+    raises BatonError.
     """
     prepared = prepare(goal, **work)
     if not structlog.is_configured():  # Its default would print every line to standard output.
@@ -47,7 +49,7 @@ def run(
             ],
             logger_factory=lambda *_: logging.getLogger("baton"),
         )
-    source = Source(prepared, rows, limit)
+    source, server = Source(prepared, rows, limit), server or os.environ.get("BATON_SERVER")
     return _on_own_loop(_run(source, fresh, server, None if config is None else Path(config)))
 
 

@@ -1,0 +1,51 @@
+"""`baton plan` and `baton validate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from baton.cli.options import Config, Server
+from baton.cli.session import run_until_signal, settings_for, with_client
+from baton.cli.terminal import print_result, tell
+
+
+def plan(
+    goal: Annotated[str, typer.Argument(metavar="GOAL", help="What to plan for.")],
+    server: Server = None,
+    config: Config = None,
+) -> None:
+    """Print the planner's plan for a goal, as a workflow to edit and run."""
+    from baton.cli.following import follow
+    from baton.cli.work_flags import check_goal
+    from baton.client.work import prepare
+    from baton.core.plan import Plan
+    from baton.formats.workflow import write_workflow
+
+    check_goal(goal)
+    prepared = prepare(goal)
+    prepared.work.plan_only = True
+    task = with_client(config, server, lambda client: follow(client, prepared, quiet=True), None)
+    if task.state != "succeeded":
+        raise typer.Exit(1)
+    print_result(write_workflow(Plan.model_validate(task.output)).rstrip("\n"))
+
+
+def validate(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The workflow.")],
+    config: Config = None,
+) -> None:
+    """Check a workflow against the configured models and tools, without running it."""
+    from baton.config.tools import DEFAULT_POOL
+    from baton.core.validation import Catalogue
+    from baton.formats.workflow import read_workflow
+    from baton.tools.toolbox import open_toolbox
+
+    settings = settings_for(config)
+
+    async def tool_names() -> frozenset[str]:
+        async with open_toolbox(settings, {DEFAULT_POOL, *settings.tools.pools}) as toolbox:
+            return frozenset(toolbox.specs)
+
+    catalogue = Catalogue(frozenset(settings.models), run_until_signal(tool_names()))
+    tell(f"{file} is valid: {', '.join(read_workflow(file, catalogue).steps)}")
