@@ -13,9 +13,8 @@ from baton.core.jsonvalue import Json
 from baton.core.outcomes import Turned
 from baton.executor.conversation import Conversation, is_repeating, log_entry, parse_arguments
 from baton.executor.journal import Journal
-from baton.mesh.v1.inference_pb2 import EmbedRequest, GenerateRequest, ToolOffer
+from baton.mesh.v1.inference_pb2 import GenerateRequest, ToolOffer
 from baton.runtime.job import Job
-from baton.runtime.methods import EMBED
 from baton.tools.catalogue import ToolCatalogue, matching
 from baton.tools.retrieval import ToolIndex
 from baton.tools.tool import ToolSpec
@@ -41,15 +40,10 @@ class Grants:
 
     async def offers(self, job: Job, globs: Sequence[str], about: str) -> list[ToolOffer]:
         """Those granted by name, and the most relevant of those granted by a glob."""
-
-        async def embed(texts: Sequence[str]) -> list[Sequence[float]]:
-            response = await job.call(EMBED, EmbedRequest(texts=texts))
-            return [memoryview(vector).cast("f").tolist() for vector in response.vectors]
-
         granted = await self.granted(globs)
         shown = [spec for spec in granted if spec.name in globs]
         others = [spec for spec in granted if spec.name not in globs]
-        shown += await self._index.most_relevant(others, about, limits.TOOLS_SHOWN, embed)
+        shown += await self._index.most_relevant(others, about, limits.TOOLS_SHOWN, job.embed)
         return [
             ToolOffer(
                 name=spec.name,

@@ -15,7 +15,7 @@ from baton.core.routing.scopes import DONE
 from baton.core.tree import ROOT, lineage
 from baton.core.validation import check_plan
 from baton.core.values import is_set
-from baton.mesh.v1.inference_pb2 import EmbedRequest, GenerateRequest
+from baton.mesh.v1.inference_pb2 import GenerateRequest
 from baton.planner import prompts, recall
 from baton.planner.brief import Brief, Goal, Setback
 from baton.planner.compiler import CODE_TOOL, compile_draft
@@ -23,7 +23,6 @@ from baton.planner.draft import BadDraft, read_draft, schema_for
 from baton.runtime.bus import background
 from baton.runtime.job import Job
 from baton.runtime.mesh import Mesh
-from baton.runtime.methods import EMBED
 from baton.runtime.worker import working
 from baton.tools.catalogue import ToolCatalogue
 from baton.tools.retrieval import ToolIndex
@@ -151,12 +150,8 @@ class _Planner:
         )
 
     async def _relevant_tools(self, job: Job, brief: Brief) -> list[ToolSpec]:
-        async def embed(texts: Sequence[str]) -> list[Sequence[float]]:
-            response = await job.call(EMBED, EmbedRequest(texts=texts))
-            return [memoryview(vector).cast("f").tolist() for vector in response.vectors]
-
         tools, about = brief.tools.values(), brief.goal.text
-        return await self._index.most_relevant(tools, about, limits.TOOLS_SHOWN, embed)
+        return await self._index.most_relevant(tools, about, limits.TOOLS_SHOWN, job.embed)
 
 
 async def _setback(job: Job) -> Setback | None:

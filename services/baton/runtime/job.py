@@ -17,10 +17,10 @@ from baton.core.tree import ROOT, lineage, path_of
 from baton.core.values import Blobs, encode, is_set
 from baton.mesh.v1.baton_pb2 import Node, Scope, Value
 from baton.mesh.v1.call_pb2 import Origin
-from baton.mesh.v1.inference_pb2 import GenerateRequest, GenerateResponse
+from baton.mesh.v1.inference_pb2 import EmbedRequest, GenerateRequest, GenerateResponse
 from baton.runtime.bus import patiently
 from baton.runtime.mesh import Mesh
-from baton.runtime.methods import GENERATE, Method, Request, Response
+from baton.runtime.methods import EMBED, GENERATE, Method, Request, Response
 from baton.v1.chat_pb2 import Message, Usage
 from baton.v1.event_pb2 import Event, ModelCalled
 
@@ -171,6 +171,10 @@ class Job:
             submitted_at=header.submitted_at,
         )
         return await self.mesh.call(method, request, origin, key=self.hop.id, patient=patient)
+
+    async def embed(self, texts: Sequence[str]) -> list[Sequence[float]]:
+        response = await self.call(EMBED, EmbedRequest(texts=texts))
+        return [memoryview(vector).cast("f").tolist() for vector in response.vectors]
 
     async def generate(
         self, request: GenerateRequest, purpose: str, *, speaker: str = "", recorded: int = 0
