@@ -90,7 +90,7 @@ async def test_every_row_has_one_result_in_order_and_is_counted_once(
     ] * 6
     assert len({row["task_id"] for row in rows}) == 30
     assert rows[8]["error"]["message"].startswith("line 9: invalid JSON")
-    assert await results(stack, batch_id, wait=False, states=["filtered"]) == rows[2::5]
+    assert await results(stack, batch_id, follow=False, states=["filtered"]) == rows[2::5]
     batch = await stack.client.get_batch(batch_id)
     assert batch.state == api.BATCH_STATE_FINISHED
     assert batch.rows == api.RowCounts(total=30, succeeded=6, filtered=6, failed=18)

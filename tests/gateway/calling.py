@@ -10,7 +10,7 @@ import httpx2
 from google.protobuf.message_factory import GetMessageClass
 
 from baton import AsyncClient
-from baton.gateway import http_json
+from baton.formats import api_json
 from baton.gateway.statuses import STATUSES
 
 OPERATOR_KEY = "the-operators-own-key"
@@ -76,7 +76,7 @@ async def over_grpc(stack):
 
     async def call(route, fields, key):
         rpc, request = route.rpc, GetMessageClass(route.rpc.input_type)()
-        http_json.fill(request, fields)
+        api_json.fill(request, fields)
         arity = ("stream" if s else "unary" for s in (rpc.client_streaming, rpc.server_streaming))
         method = getattr(channel, "_".join(arity))(
             f"/{route.service.full_name}/{rpc.name}",
@@ -86,7 +86,7 @@ async def over_grpc(stack):
         metadata = [("authorization", f"Bearer {key}")] if key else []
         sent = method(iter([request]) if rpc.client_streaming else request, metadata=metadata)
         try:
-            return http_json.to_json(await (sent.read() if rpc.server_streaming else sent))
+            return api_json.to_json(await (sent.read() if rpc.server_streaming else sent))
         except grpc.aio.AioRpcError as error:
             code, status = error.trailing_metadata()["baton-code"], error.code()
         finally:

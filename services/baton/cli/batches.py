@@ -76,7 +76,7 @@ def results(
 
     async def write(client: "AsyncClient") -> int:
         batch = await client.get_batch(batch_id)
-        async for row in client.results(batch_id, wait=False, states=only or ()):
+        async for row in client.results(batch_id, follow=False, states=only or ()):
             sink(row)
         tell(summary(batch))
         return exit_status(batch)

@@ -78,7 +78,7 @@ async def _trails(client: "AsyncClient", batch_id: str) -> AsyncIterator[list["E
             return []
 
     task_ids = []
-    async for row in client.results(batch_id, wait=False, states=["succeeded"]):
+    async for row in client.results(batch_id, follow=False, states=["succeeded"]):
         task_ids.append(row["task_id"])
         if len(task_ids) == _TRAILS_AT_ONCE:
             for trail in await asyncio.gather(*map(read, task_ids)):

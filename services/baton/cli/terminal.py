@@ -29,7 +29,7 @@ def print_result(text: str) -> None:
 def print_json(message: "Message") -> None:
     """Write a message as one line, in the JSON that the HTTP API gives for it."""
     from baton.core import jsonvalue
-    from baton.gateway.http_json import to_json
+    from baton.formats.api_json import to_json
 
     print_result(jsonvalue.dumps(to_json(message)))
 

@@ -57,16 +57,16 @@ class BatchCalls(Calls):
                 yield batch
 
     async def results(
-        self, batch_id: str, *, wait: bool = True, states: Collection[str] = ()
+        self, batch_id: str, *, follow: bool = True, states: Collection[str] = ()
     ) -> AsyncIterator[Result]:
         """Result rows in input order, only those in `states` if any are given.
 
-        They run until the batch is paused or has ended. Without `wait`, rows that have not ended
-        are left out.
+        They run until the batch is paused or has ended. Without `follow`, rows that have not
+        ended are left out.
         """
         states = [states] if isinstance(states, str) else states
         numbers = [state_number(state) for state in states]
-        if wait:
+        if follow:
             async for row in self._stream_results(batch_id):
                 if not states or row["state"] in states:
                     yield row

@@ -20,7 +20,7 @@ from baton.core import limits
 from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
 from baton.core.submission import parse_json
-from baton.gateway import http_json
+from baton.formats import api_json
 from baton.gateway.callers import Caller
 from baton.gateway.console.files import console_routes
 from baton.gateway.endpoints import Endpoint
@@ -106,8 +106,8 @@ class _Handler:
                 raise BatonError(Code.INVALID_INPUT, f"{name} belongs in the path alone")
             texts[name] = [unquote(text)]
         message = GetMessageClass(kind)()
-        http_json.fill(message, given)
-        http_json.fill(message, http_json.from_text(kind, texts))
+        api_json.fill(message, given)
+        api_json.fill(message, api_json.from_text(kind, texts))
         return message
 
     async def _read_lines(self, request: Request) -> AsyncIterator[Message]:
@@ -116,7 +116,7 @@ class _Handler:
             number += 1
             if line.strip():
                 message = GetMessageClass(self._route.rpc.input_type)()
-                http_json.fill(message, _parsed(line, f"line {number}"), f"line {number}: ")
+                api_json.fill(message, _parsed(line, f"line {number}"), f"line {number}: ")
                 yield message
 
     async def _events(
@@ -129,7 +129,7 @@ class _Handler:
 
     def _shown(self, response: Message) -> Json:
         gives = self._route.gives
-        return http_json.to_json(getattr(response, gives) if gives else response)
+        return api_json.to_json(getattr(response, gives) if gives else response)
 
 
 async def _body(request: Request) -> bytearray:
@@ -179,7 +179,8 @@ async def _unless_abandoned(call: Awaitable[Message], request: Request) -> Messa
 
 async def _refuse(request: Request, refusal: HTTPException) -> Response:
     """The router's own refusals, in the form of every other failure."""
-    error = BatonError(_REFUSALS.get(refusal.status_code, Code.INVALID_INPUT), refusal.detail)
+    message = f"{refusal.detail}; /openapi.json lists the routes"
+    error = BatonError(_REFUSALS.get(refusal.status_code, Code.INVALID_INPUT), message)
     # The router knows only the first route of a path.
     verbs = [r.verb for r in ROUTES if compile_path(r.path)[0].match(request.scope["path"])]
     allow = {"allow": ", ".join(verbs)} if verbs and refusal.status_code == 405 else None

@@ -9,7 +9,7 @@ from google.protobuf.descriptor import Descriptor
 from google.protobuf.descriptor import FieldDescriptor as Field
 
 from baton.core.jsonvalue import Json
-from baton.gateway import http_json
+from baton.formats import api_json
 from baton.gateway.callers import role_name
 from baton.gateway.proto_comments import comment, rpc_comment
 from baton.gateway.routes import Route
@@ -56,7 +56,7 @@ class _Schemas(dict[str, Json]):
     def reference(self, message: Descriptor, *, sent: bool) -> Json:
         name = message.name + ("Input" if sent else "")
         if name not in self:
-            self[name] = self.of(message, http_json.fields_of(message), sent=sent)
+            self[name] = self.of(message, api_json.fields_of(message), sent=sent)
         return {"$ref": f"#/components/schemas/{name}"}
 
     def of(self, message: Descriptor, fields: dict[str, Field], *, sent: bool) -> Json:
@@ -66,25 +66,25 @@ class _Schemas(dict[str, Json]):
             "properties": {name: self.field(field, sent=sent) for name, field in fields.items()},
         }
         if not sent:
-            always = [name for name, field in fields.items() if not http_json.alternatives(field)]
+            always = [name for name, field in fields.items() if not api_json.alternatives(field)]
             return schema | {"required": always}
         clashes = [
             {"required": [one, other]}
             for one, other in combinations(fields, 2)
-            if fields[other] in http_json.alternatives(fields[one])
+            if fields[other] in api_json.alternatives(fields[one])
         ]
         exclusive = {"not": {"anyOf": clashes}} if clashes else {}
         return schema | {"additionalProperties": False} | exclusive
 
     def field(self, field: Field, *, sent: bool) -> Json:
         schema: Json
-        if http_json.is_map(field):
+        if api_json.is_map(field):
             schema = {"type": "object", "additionalProperties": {"type": "string"}}
         elif field.is_repeated:
             schema = {"type": "array", "items": self._value(field, sent)}
         else:
             schema = self._value(field, sent)
-            unset = field.enum_type or (field.has_presence and not http_json.alternatives(field))
+            unset = field.enum_type or (field.has_presence and not api_json.alternatives(field))
             if unset and not sent:
                 schema = {"anyOf": [schema, {"type": "null"}]}
         owner = field.containing_type
@@ -92,18 +92,18 @@ class _Schemas(dict[str, Json]):
         return schema | {"description": comment(owner.file, owner.name, field.name)}
 
     def _value(self, field: Field, sent: bool) -> Json:
-        if http_json.holds_json(field):
+        if api_json.holds_json(field):
             return {}
-        if field.full_name in http_json.WORKFLOWS:
+        if field.full_name in api_json.WORKFLOWS:
             return {"type": ["string", "object"]}
         if field.enum_type:
-            return {"type": "string", "enum": list(http_json.words_of(field.enum_type))}
-        if field.message_type is None and field.type in http_json.INTEGER_RANGES:
-            least, most = http_json.INTEGER_RANGES[field.type]
+            return {"type": "string", "enum": list(api_json.words_of(field.enum_type))}
+        if field.message_type is None and field.type in api_json.INTEGER_RANGES:
+            least, most = api_json.INTEGER_RANGES[field.type]
             return {"type": "integer", "minimum": least, "maximum": most}
         if field.message_type is None:
             return {"type": _SCALARS[field.type]}
-        if field.message_type.full_name == http_json.TIMESTAMP:
+        if field.message_type.full_name == api_json.TIMESTAMP:
             return {"type": "string", "format": "date-time"}
         return self.reference(field.message_type, sent=sent)
 
@@ -111,7 +111,7 @@ class _Schemas(dict[str, Json]):
 def _operation(route: Route, schemas: _Schemas) -> Json:
     rpc, roles = route.rpc, " or ".join(map(role_name, sorted(route.roles)))
     about = rpc_comment(route.service.file, route.service.name, rpc.name)
-    fields = dict(http_json.fields_of(rpc.input_type))
+    fields = dict(api_json.fields_of(rpc.input_type))
     parameters = [
         _parameter(name, "path", schemas.field(fields.pop(name), sent=True) | {"minLength": 1})
         for name in re.findall(r"{(\w+)}", route.path)

@@ -1,7 +1,7 @@
 """The API's messages as HTTP's users expect them, which is not as protobuf's own JSON has them.
 
 Names stay in snake case, integers are numbers, and an enum is a lower-case word. A field `x_json`
-is `x`, and holds the value itself in place of its text. `openapi` describes this same mapping.
+is `x`, and holds the value itself in place of its text. `/openapi.json` describes the same.
 """
 
 import math
@@ -94,7 +94,8 @@ def fill(message: Message, given: Json, where: str = "") -> None:
     for name, value in given.items():
         field = fields.get(name)
         if field is None:
-            raise _invalid(ascii(where + name)[:200], f"is not a field{suggest(name, fields)}")
+            hint = suggest(name, fields) or f"; the fields are {', '.join(fields) or 'none'}"
+            raise _invalid(ascii(where + name)[:200], f"is not a field{hint}")
         if rival := next((f for f in alternatives(field) if message.HasField(f.name)), None):
             raise _invalid(where + name, f"does not go with {rival.name.removesuffix('_json')}")
         try:
