@@ -179,8 +179,10 @@ async def _unless_abandoned(call: Awaitable[Message], request: Request) -> Messa
 
 async def _refuse(request: Request, refusal: HTTPException) -> Response:
     """The router's own refusals, in the form of every other failure."""
-    message = f"{refusal.detail}; /openapi.json lists the routes"
-    error = BatonError(_REFUSALS.get(refusal.status_code, Code.INVALID_INPUT), message)
+    hint = "; /openapi.json lists the routes" if refusal.status_code in (404, 405) else ""
+    error = BatonError(
+        _REFUSALS.get(refusal.status_code, Code.INVALID_INPUT), refusal.detail + hint
+    )
     # The router knows only the first route of a path.
     verbs = [r.verb for r in ROUTES if compile_path(r.path)[0].match(request.scope["path"])]
     allow = {"allow": ", ".join(verbs)} if verbs and refusal.status_code == 405 else None
