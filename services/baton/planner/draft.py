@@ -103,7 +103,7 @@ def read_draft(text: str, schema: Json, brief: Brief) -> Draft:
 def _chain(steps: list[Json], finished: Collection[str]) -> Draft:
     """A small model names and links nothing: each step sees all those before it."""
     names = list(finished)
-    chain = []
+    chain: list[DraftStep] = []
     for step in steps:
         kind = step["kind"]
         if chain and chain[-1].kind == kind == "compute":
