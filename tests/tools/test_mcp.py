@@ -148,7 +148,6 @@ async def test_a_server_that_ignores_its_input_closing_still_dies_with_baton(tmp
     script = f"""
 import asyncio, pathlib
 from baton.config.settings import Settings
-from tests.tools.calling import called, failure
 from baton.tools.toolbox import open_toolbox
 
 async def main():
