@@ -13,7 +13,7 @@ from baton.config.settings import Settings
 from baton.core.errors import BatonError, Code
 from baton.records.database import metadata, open_database
 from baton.records.memory_tables import learned_tasks
-from tests.support.waiting import free_port
+from tests.support.waiting import free_port, until
 
 FIRST_USE = """
 import asyncio, sys
@@ -137,3 +137,15 @@ async def test_sslmode_is_honoured(postgres_url):
     async with at(f"{postgres_url}?sslmode=require") as database:
         with pytest.raises(BatonError, match="SSL"):
             await remembered(database)
+
+
+async def test_a_connection_that_was_closed_while_idle_is_replaced_unseen(postgres_url):
+    async with at(postgres_url) as database, at(postgres_url) as other:
+        async with database.connect() as connection:
+            backend = await connection.scalar(sa.text("SELECT pg_backend_pid()"))
+            driver = (await connection.get_raw_connection()).driver_connection
+        async with other.connect() as connection:
+            await connection.execute(sa.select(sa.func.pg_terminate_backend(backend)))
+        await until(driver.is_closed)
+
+        assert await remembered(database) == []

@@ -90,7 +90,7 @@ async def _delete_batches(database: Database, cutoff_s: float) -> None:
             )
         )
     # Rows go after their batch, so that nobody can read a batch that lacks some of them.
-    key = (batch_rows.c.batch, batch_rows.c.task_id)
+    key = batch_rows.primary_key.columns
     orphans = sa.select(*key).where(batch_rows.c.batch.not_in(sa.select(batches.c.id)))
     while True:
         async with database.begin() as connection:

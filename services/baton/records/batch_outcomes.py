@@ -11,14 +11,14 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from baton.core import limits
-from baton.records.batch_tables import NO_OUTCOME, RowState, batch_rows
+from baton.records.batch_tables import NO_OUTCOME, UNINDEXED_BATCH, RowState, batch_rows
 from baton.records.batch_tally import STANDING, Tally, named
 from baton.records.task_tables import questions
 
 Row: TypeAlias = Mapping[str, Any]
 
 _UPDATE = batch_rows.update().where(
-    batch_rows.c.batch == sa.bindparam("of"), batch_rows.c.task_id == sa.bindparam("task")
+    batch_rows.c.task_id == sa.bindparam("task"), sa.bindparam("of") == UNINDEXED_BATCH
 )
 _END = _UPDATE.values(size_bytes=batch_rows.c.size_bytes + sa.bindparam("more_bytes"))
 
@@ -87,5 +87,5 @@ async def _states(
 ) -> list[tuple[str, RowState, bool]]:
     """Each row's task id and state, and whether it counts."""
     query = sa.select(*batch_rows.c["task_id", "state", "position"])
-    found = await connection.execute(query.where(tally.owns, batch_rows.c.task_id.in_(task_ids)))
+    found = await connection.execute(query.where(tally.rows_of(task_ids)))
     return [(task_id, RowState(state), position is not None) for task_id, state, position in found]

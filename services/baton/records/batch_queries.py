@@ -75,9 +75,7 @@ async def read_results(
         stop = row.position + 1
     if not ended:
         return [], stop
-    found = await connection.execute(
-        sa.select(*_RESULT).where(tally.owns, batch_rows.c.task_id.in_(ended))
-    )
+    found = await connection.execute(sa.select(*_RESULT).where(tally.rows_of(ended)))
     rows = [row for row in found if row.position is not None]
     if len(rows) < len(ended):  # Retried or replaced between the two statements.
         return await read_results(connection, tally, positions, gaps=gaps)

@@ -54,8 +54,8 @@ batches = sa.Table(
 batch_rows = sa.Table(
     "batch_rows",
     metadata,
-    sa.Column("batch", _ID, primary_key=True),
     sa.Column("task_id", sa.Text, primary_key=True),
+    sa.Column("batch", _ID, primary_key=True),
     sa.Column("position", sa.BigInteger),
     sa.Column("digest", sa.LargeBinary, nullable=False),
     sa.Column("state", sa.Integer, nullable=False),
@@ -81,6 +81,10 @@ batch_rows = sa.Table(
 
 A `stranded` row has a task whose batons were taken off the queues.
 """
+
+UNINDEXED_BATCH = batch_rows.c.batch + sa.literal_column("0")
+"""For finding rows by task. Given the plain column, PostgreSQL takes a new batch for a tiny one,
+and reads the whole of it to find each row."""
 
 NO_OUTCOME = {
     "verified": False,

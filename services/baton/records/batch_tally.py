@@ -4,7 +4,7 @@ Whoever changes a batch's rows first locks the batch, and adjusts its counts in 
 transaction. So the counts are exact, reading them costs one row, and writers cannot deadlock.
 """
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
@@ -14,7 +14,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from baton.core import limits
 from baton.core.errors import BatonError, Code
-from baton.records.batch_tables import RowState, batch_rows, batches
+from baton.records.batch_tables import UNINDEXED_BATCH, RowState, batch_rows, batches
 from baton.records.database import Database
 from baton.v1.batch_service_pb2 import (
     BATCH_STATE_FINISHED,
@@ -58,6 +58,10 @@ class Tally:
     def owns(self) -> sa.ColumnElement[bool]:
         """Picks the batch's rows, spares included."""
         return batch_rows.c.batch == self.id
+
+    def rows_of(self, task_ids: Iterable[str]) -> sa.ColumnElement[bool]:
+        """Picks the batch's rows that have those tasks."""
+        return batch_rows.c.task_id.in_(task_ids) & (sa.literal(self.id) == UNINDEXED_BATCH)
 
     def check_upload(self, upload_id: str) -> None:
         if upload_id != self.upload_id:

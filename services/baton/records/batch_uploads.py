@@ -15,7 +15,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from baton.core import ids, jsonvalue, limits, values
 from baton.core.errors import BatonError, Code
 from baton.core.submission import parse_json
-from baton.records.batch_tables import NO_OUTCOME, RowState, batch_rows, batches
+from baton.records.batch_tables import NO_OUTCOME, UNINDEXED_BATCH, RowState, batch_rows, batches
 from baton.records.batch_tally import Tally
 from baton.v1.batch_service_pb2 import Row
 
@@ -24,7 +24,7 @@ _SPARE = batch_rows.alias("spare")
 _TAKE_SPARE = (
     batch_rows.update()
     .where(
-        batch_rows.c.batch == sa.bindparam("of"),
+        sa.bindparam("of") == UNINDEXED_BATCH,
         batch_rows.c.task_id
         == sa.select(_SPARE.c.task_id)
         .where(

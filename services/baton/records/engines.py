@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from sqlalchemy import URL, Connection, event, make_url
 from sqlalchemy.engine.interfaces import DBAPIConnection
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError, DisconnectionError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from baton.config.settings import Settings
@@ -69,10 +69,9 @@ class Location:
             event.listen(engine.sync_engine, "connect", _configure_sqlite)
             event.listen(engine.sync_engine, "begin", _begin_sqlite)
             return engine
-        return create_async_engine(
+        engine = create_async_engine(
             "postgresql+asyncpg://",
             hide_parameters=True,
-            pool_pre_ping=True,
             connect_args={
                 # asyncpg reads sslmode and libpq's other options only from a whole URL.
                 "dsn": self.url.render_as_string(hide_password=False),
@@ -80,6 +79,8 @@ class Location:
                 "command_timeout": timeout_s,
             },
         )
+        event.listen(engine.sync_engine, "checkout", _replace_if_closed)
+        return engine
 
     async def connect(self, engine: AsyncEngine) -> AsyncConnection:
         """A connection from the engine's pool, which the caller must close."""
@@ -105,6 +106,12 @@ def is_outage(error: DBAPIError | OSError) -> bool:
     if isinstance(error.orig, sqlite3.Error):
         return (getattr(error.orig, "sqlite_errorcode", 0) & 0xFF) in _SQLITE_OUTAGES
     return str(getattr(error.orig, "sqlstate", "")).startswith(_POSTGRES_OUTAGES)
+
+
+def _replace_if_closed(connection: Any, _record: Any, _proxy: Any) -> None:
+    """The driver has heard if the server hung up, so this needs none of a ping's round trips."""
+    if connection.driver_connection.is_closed():
+        raise DisconnectionError
 
 
 def _configure_sqlite(connection: DBAPIConnection, _record: Any) -> None:

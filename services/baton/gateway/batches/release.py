@@ -112,7 +112,7 @@ class Releaser:
             runs |= await self._start_page(tally, assignment, page)
         async with changing(self._database, *name) as (connection, tally):
             if runs:
-                revived = batch_rows.update().where(tally.owns, batch_rows.c.task_id.in_(runs))
+                revived = batch_rows.update().where(tally.rows_of(runs))
                 await connection.execute(revived.values(stranded=False))
                 await note_waiting(connection, tally, runs)
             if tally.leased_until_s == lease:
@@ -126,7 +126,7 @@ class Releaser:
     ) -> dict[str, str]:
         """Returns the runs of the stranded tasks among them, by task id."""
         async with self._database.connect() as connection:
-            query = _WHOLE.where(tally.owns, batch_rows.c.task_id.in_(task_ids))
+            query = _WHOLE.where(tally.rows_of(task_ids))
             rows = sorted(await connection.execute(query), key=lambda row: row.position or 0)
         runs = await asyncio.gather(*(self._start(tally, assignment, row) for row in rows))
         return {row.task_id: run for row, run in zip(rows, runs, strict=True) if row.stranded}
@@ -165,10 +165,8 @@ async def _claim(connection: AsyncConnection, tally: Tally, slots: int) -> Seque
         count = min(max(room_in(tally, slots, now), 0), _ROWS_AT_ONCE)
         found = await connection.execute(query.order_by(position).limit(count))
         rows = list(within_page(found.all()))
-        chosen = batch_rows.c.task_id.in_([row.task_id for row in rows])
-        await connection.execute(
-            batch_rows.update().where(tally.owns, chosen).values(state=RowState.RUNNING)
-        )
+        chosen = tally.rows_of([row.task_id for row in rows])
+        await connection.execute(batch_rows.update().where(chosen).values(state=RowState.RUNNING))
         tally.move(RowState.QUEUED, RowState.RUNNING, len(rows))
     tally.leased_until_s = now + limits.BATCH_LEASE_S if rows else None
     return rows

@@ -17,7 +17,9 @@ def room_in(tally: Tally, slots: int, now: float) -> int:
         # slow, it must not be kept small.
         doublings = 0 if rows.failed else min(max(now - batch.create_time.seconds - 1, 0), 20)
         window = min(window, int(limits.BATCH_FIRST_WINDOW * 2**doublings))
-    return min(window - rows.running, rows.queued)
+    room = window - rows.running
+    # A release costs a dozen statements however few its rows.
+    return min(room, rows.queued) if room >= min(window // 8, rows.queued) else 0
 
 
 def is_failing(tally: Tally) -> bool:

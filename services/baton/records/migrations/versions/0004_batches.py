@@ -37,8 +37,8 @@ def upgrade() -> None:
     )
     op.create_table(
         "batch_rows",
-        sa.Column("batch", _ID, primary_key=True),
         sa.Column("task_id", sa.Text, primary_key=True),
+        sa.Column("batch", _ID, primary_key=True),
         sa.Column("position", sa.BigInteger),
         *_required(sa.LargeBinary, "digest"),
         *_required(sa.Integer, "state"),
@@ -56,3 +56,5 @@ def upgrade() -> None:
         # Left alone, it compresses any row over 2 KB and moves it out of line, at every write.
         for table in ("tasks", "trails", "batch_rows"):
             op.execute(f"ALTER TABLE {table} SET (toast_tuple_target = 8160)")
+        # A running batch is the one that statistics have yet to see, and would call empty.
+        op.execute("ALTER TABLE batch_rows ALTER batch SET STATISTICS 0")
