@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from baton.config.load import load_settings
 from baton.config.settings import Settings, split_address
 from baton.core.errors import BatonError, Code
+from baton.records.engines import Location
 
 
 @pytest.fixture(autouse=True)
@@ -51,6 +52,13 @@ def test_data_dir_is_relative_to_the_file(tmp_path):
     assert settings.data_dir == tmp_path / "elsewhere/state"
 
 
+def test_a_sqlite_file_is_relative_to_the_file(tmp_path):
+    path = Path("elsewhere/other.yaml")
+    path.parent.mkdir()
+    path.write_text("database: {url: 'sqlite:///my.db'}")
+    assert Location.of(load_settings(path)).url.database == str(tmp_path / "elsewhere/my.db")
+
+
 def test_a_named_file_must_exist():
     with pytest.raises(BatonError, match=r"absent\.yaml") as raised:
         load_settings(Path("absent.yaml"))
@@ -63,6 +71,18 @@ def test_a_variable_overrides_one_key_and_leaves_its_neighbours(monkeypatch):
     settings = load("nats: {url: 'nats://c:4222', replicas: 3}\nmodels: {default: {model: x/y}}")
     assert (settings.nats.url, settings.nats.replicas) == ("nats://a:4222, nats://b:4222", 3)
     assert (settings.models["default"].model, settings.models["default"].threads) == ("x/y", 3)
+
+
+def test_users_names_keep_their_case_in_variables(monkeypatch):
+    monkeypatch.setenv("BATON_GATEWAY__TENANTS__Acme__MAX_BACKLOG", "5")
+    monkeypatch.setenv("BATON_GATEWAY__TENANTS", '{"IBM": {"max_backlog": 6}}')
+    monkeypatch.setenv("BATON_TOOLS__MCP__GIT__ENV__MY_TOKEN", "123")
+    monkeypatch.setenv("BATON_TOOLS__MCP__GIT__COMMAND", '["git"]')
+    settings = load("gateway: {tenants: {Acme: {requests_per_s: 2}}}")
+    tenants = settings.gateway.tenants
+    assert {name: each.max_backlog for name, each in tenants.items()} == {"Acme": 5, "IBM": 6}
+    assert tenants["Acme"].requests_per_s == 2
+    assert settings.tools.mcp["git"].env == {"MY_TOKEN": "123"}
 
 
 def test_settings_built_in_code_ignore_the_environment_and_are_frozen(monkeypatch):
@@ -119,6 +139,7 @@ def test_config_dir_is_never_offered_as_a_key():
         ("BATON_NATS__REPLICAS", "three", "should be a whole number"),
         ("BATON_NATS__ULR", "x", "did you mean 'url'?"),
         ("BATON_NATZ__URL", "x", "did you mean 'nats'?"),
+        ("BATON_GATEWAY__TENANTS__Acme__MAX_BACKLOG", "0", "tenants.Acme.max_backlog"),
         ("BATON_NATS", "{", "must be JSON"),
         ("BATON_NATS", '{"replicas": 0}', "nats.replicas"),
     ],

@@ -75,6 +75,10 @@ def test_tries_follow_the_kind_of_step(step, tries):
         ({"prompt": "{{ inptu.x }}"}, ".prompt: unknown variable 'inptu'; did you mean 'input'?"),
         ({"prompt": "{{ first }}"}, ".prompt: unknown variable 'first'; did you mean 'steps.first"),
         ({"prompt": "{{ item }}"}, ".prompt: unknown variable 'item'; it exists only in a step"),
+        (
+            {"prompt": "x", "samples": 2, "keep": "sample"},
+            ".keep: unknown variable 'sample'; it exists only in a step with samples, apart from",
+        ),
         ({"prompt": "{{ goal }}"}, ".prompt: unknown variable 'goal'"),
         ({"prompt": "{{ input.x"}, ".prompt: invalid template: unexpected end"),
         ({"prompt": "{{ input | lenght }}"}, ".prompt: invalid template: unknown filter 'lenght'"),

@@ -118,6 +118,22 @@ def test_text_that_is_not_a_number_does_not_become_zero():
     assert failure("{{ input.text | int }}") == "'Hello World' is not a number"
 
 
+@pytest.mark.parametrize(
+    ("expression", "message"),
+    [
+        ("'12' | int(0, 16)", "int() was given too many arguments"),
+        ("[1, 2, 3] | batch(2, 0)", "batch() was given too many arguments"),
+        ("['1'] | map('int', base=16)", "int() got an unexpected keyword argument 'base'"),
+        ("'a' | replace('a')", "replace() missing 1 required positional argument: 'new'"),
+        ("'a'.strip('a', 'b')", "strip() was given too many arguments"),
+        ("1 is odd(2)", "odd() was given too many arguments"),
+        ("dict(1)", "dict() was given too many arguments"),
+    ],
+)
+def test_wrong_arguments_are_reported_under_the_name_that_was_written(expression, message):
+    assert failure(f"{{{{ {expression} }}}}") == message
+
+
 def test_comparing_text_with_a_number_says_how_to_convert():
     assert failure("{{ input.text > 3 }}").endswith("with | int or | float")
 

@@ -99,6 +99,18 @@ def test_a_file_of_one_column_keeps_its_punctuation(read):
     assert [row.value["text"] for row in rows] == ["a;b", "c;d", ""]
 
 
+@pytest.mark.parametrize("delimiter", ",;\t|")
+def test_a_mostly_ragged_table_is_not_taken_for_one_column(read, delimiter):
+    good, short, long = read("a.csv", "a,,c\n1,2,3\n1,2\n1,2,3,4".replace(",", delimiter))
+    assert good.value == {"a": "1", "column_2": "2", "c": "3"}
+    assert short.problem == "the header has 3 cells, the row 2"
+    assert long.problem == "the header has 3 cells, the row 4"
+
+
+def test_a_mark_that_only_the_header_has_does_not_divide_it(read):
+    assert read("a.csv", "yes|no\nyes\n")[0].value == {"yes|no": "yes"}
+
+
 def test_a_misnamed_tsv_file_is_read_by_the_workflow_s_columns(read):
     assert [row.value for row in read("a.tsv", CSV, ["text"])] == ROWS
 
@@ -133,6 +145,7 @@ def test_an_array_is_split_rightly_wherever_a_chunk_ends(read, monkeypatch):
         ("a.jsonl", '{"a":"1"}\n\n{"a":\n{"a":"3"}', '{"a":', "invalid JSON"),
         ("a.jsonl", '{"a":"1"}\n\n{"a":NaN}\n{"a":"3"}', '{"a":NaN}', "NaN is not a JSON number"),
         ("a.jsonl", '{"a":"1"}\n\n{"a":"\\ud800"}\n{"a":"3"}', '{"a":"\ufffd"}', "not a character"),
+        ("a.jsonl", '{"a":"1"}\n\n{"a":1e999}\n{"a":"3"}', '{"a":1e999}', "not finite"),
         ("a.json", '[\n{"a":"1"},\n{"a":x},\n{"a":"3"}]', '{"a":x}', "invalid JSON"),
         ("a.csv", "a,b\n1,\n2,3,4\n3,\n", "2,3,4", "the header has 2 cells, the row 3"),
         ("a.csv", "a,b\n1,\n2\n3,\n", "2", "the header has 2 cells, the row 1"),
@@ -201,3 +214,4 @@ def test_parquet_values_that_json_lacks_become_text_or_fail_their_row(read):
     good, bad = read("a.parquet", parquet(pa.table(table)))
     assert good.value == {"day": "2024-01-02", "price": "1.50", "blob": "/w==", "score": 0.5}
     assert "not finite" in bad.problem
+    assert bad.value.endswith('"score": NaN}')

@@ -7,9 +7,9 @@ from baton.config.settings import Settings
 from baton.core.errors import Code
 from baton.inference.service import serve
 from baton.mesh.v1.call_pb2 import Origin
-from baton.mesh.v1.inference_pb2 import GenerateRequest
+from baton.mesh.v1.inference_pb2 import EmbedRequest, GenerateRequest, RerankRequest
 from baton.runtime.mesh import join_mesh
-from baton.runtime.methods import GENERATE
+from baton.runtime.methods import EMBED, GENERATE, RERANK
 from baton.v1.chat_pb2 import Message
 from tests.inference.asking import error_of
 from tests.support.model_server import Fault, Reply, last_text, scripted_model
@@ -85,3 +85,29 @@ async def test_retrying_a_batch_does_not_replay_the_cached_answer_that_failed(st
         assert [row["state"] async for row in client.results(batch_id)] == ["failed"]
         await client.retry_batch(batch_id)
         assert [row["output"] async for row in client.results(batch_id)] == ["right"]
+
+
+async def test_encoders_folders_start_at_the_configurations(nats_server, tmp_path, monkeypatch):
+    loaded = []
+
+    class Encoder:
+        def __init__(self, model):
+            loaded.append(model)
+
+        def embed(self, text):
+            return b""
+
+        def score(self, query, texts):
+            return [1.0]
+
+    for name in ("SentenceEncoder", "CrossEncoder"):
+        monkeypatch.setattr(f"baton.inference.local.encoders.{name}", Encoder)
+    for name in ("near", "best"):
+        (tmp_path / name).mkdir()
+    sections = {"embedding": {"model": "near"}, "memory": {"reranker": "best"}}
+    settings = Settings(config_dir=tmp_path, **sections)
+    async with join_mesh(nats_server.url, settings, ["inference"]) as mesh, serve(mesh):
+        embedded = await mesh.call(EMBED, EmbedRequest(texts=["a"]), Origin())
+        await mesh.call(RERANK, RerankRequest(query="a", texts=["a"]), Origin())
+    assert loaded == [str(tmp_path / "near"), str(tmp_path / "best")]
+    assert embedded.model == "near"

@@ -1,4 +1,5 @@
 import asyncio
+import json
 
 import pytest
 from sqlalchemy.exc import SQLAlchemyError
@@ -11,6 +12,7 @@ from baton.runtime.bus import background
 from baton.runtime.consumer import Delivered
 from baton.runtime.dead_letters import Trials
 from baton.runtime.streams import DEAD, HOPS, LEDGERS, message_count
+from baton.stack.doctor import broker
 from tests.support.processes import Deployment
 from tests.support.waiting import until
 
@@ -52,6 +54,10 @@ async def test_messages_that_make_no_sense_are_set_aside_and_block_nothing(stack
     assert listed.count(f"  {QUEUE}  -  cannot be decoded") == 3
     assert listed.count(f"  {QUEUE}  -  BatonError: the ledger {'f' * 32} lacks") == 1
     assert listed.count("  baton.ledgers.junk  -  cannot be decoded") == 2
+    first = json.loads((await baton("list", "--json")).stdout.splitlines()[0])
+    assert (first["number"], first["task_id"]) == (1, None)
+    *_, finding = [each async for each in broker.examine(stack.running.mesh.settings)]
+    assert "`baton dead-letters replay`" in finding.fix
 
 
 async def test_only_the_message_whose_trial_never_ended_is_set_aside(stack):

@@ -195,6 +195,17 @@ async def test_code_that_fails_or_sets_no_output_says_so(start_stack):
     assert "`output`" in silent.error.message
 
 
+async def test_a_code_step_s_timeout_also_stops_its_python_check(start_stack):
+    stack = await start_stack()
+    slow = {"python": "import time; time.sleep(10)"}
+
+    task = await stack.run(
+        {"a": {"code": "output = 1", "timeout": 1, "checks": [slow], "attempts": 1}}
+    )
+
+    assert task.error.code == "check_failed"
+
+
 async def test_a_timeout_stops_the_attempt(start_stack, tmp_path):
     stack = await start_stack(tools=tools.MODULE)
     args = {"path": str(tmp_path / "marks")}

@@ -1,5 +1,8 @@
 """A model calling tools."""
 
+import pytest
+
+from baton.core.errors import BatonError
 from tests.support import tools
 from tests.support.model_server import Fault, Reply, last_text, text_of
 
@@ -26,6 +29,10 @@ def calls_then_reports(*calls):
     return script
 
 
+def forced(stack):
+    return [body.get("tool_choice") == "required" for body in stack.model.requests]
+
+
 def asking(*granted, **options):
     return {"work": {"prompt": "Go", "tools": list(granted), **options}}
 
@@ -36,7 +43,7 @@ async def test_the_model_computes_with_sandboxed_python(start_stack):
     task = await stack.run(asking("python", params={"tool_choice": "required"}))
 
     assert task.output == "42"
-    assert [r.get("tool_choice") == "required" for r in stack.model.requests] == [True, False]
+    assert forced(stack) == [True, False]
 
 
 async def test_the_calls_of_one_turn_run_at_once_and_answer_in_order(start_stack, tmp_path):
@@ -145,11 +152,29 @@ async def test_a_retry_remembers_the_calls_that_were_made(start_stack, tmp_path)
         lambda body: "Done." if "rejected" in last_text(body) else inner(body), tools=tools.MODULE
     )
 
-    task = await stack.run(asking(tools.name("pay"), checks=[{"regex": "Done"}]))
+    options = {"checks": [{"regex": "Done"}], "params": {"tool_choice": "required"}}
+
+    task = await stack.run(asking(tools.name("pay"), **options))
 
     assert task.verified
     assert results(stack.model.requests[-1]) == ["paid 5"]
     assert len(tools.marks(ledger)) == 1
+    assert forced(stack) == [True, False, False]
+
+
+async def test_a_retry_must_call_a_tool_again_if_none_had_side_effects(start_stack):
+    stack = await start_stack(
+        lambda body: (
+            Reply(tool_calls=[("python", {"code": "print(1)"})])
+            if body.get("tool_choice") == "required"
+            else "No."
+        )
+    )
+    options = {"checks": [{"regex": "Done"}], "params": {"tool_choice": "required"}}
+
+    await stack.run(asking("python", attempts=2, **options))
+
+    assert forced(stack) == [True, False, True, False]
 
 
 async def test_a_tool_can_be_a_whole_agent_whose_calls_are_counted(start_stack):
@@ -183,6 +208,17 @@ async def test_a_pool_serves_its_tools_apart_from_the_other_executors(start_stac
 
     await stack.start(["executor"], pools=["heavy"])
     assert (await stack.client.wait(task_id, timeout=30)).output == "from afar"
+
+
+async def test_a_pool_s_executor_does_not_start_with_a_misspelt_rule(start_stack):
+    stack = await start_stack(
+        services=["gateway"],
+        tools={**tools.MODULE, "pools": {"payments": [tools.name("pay")]}},
+        policy=[{"tool": tools.name("pya"), "decision": "deny"}],
+    )
+
+    with pytest.raises(BatonError, match="no tool matches"):
+        await stack.start(["executor"], pools=["payments"])
 
 
 async def test_equal_calls_that_a_tool_makes_at_once_get_answers_of_their_own(start_stack):

@@ -8,7 +8,7 @@ import pytest
 from baton.config.settings import Settings
 from baton.core import limits
 from baton.records.database import open_database
-from baton.stack.doctor import broker, database, models, tools
+from baton.stack.doctor import broker, database, gateway, models, tools
 from baton.stack.doctor.examination import examine
 from tests.support.model_server import scripted_model
 from tests.support.processes import Deployment
@@ -118,7 +118,15 @@ async def test_a_newer_schema_and_a_damaged_file_are_failures(tmp_path):
     assert "not a database" in trouble
 
 
-async def test_a_policy_rule_for_no_tool_is_a_warning():
+async def test_a_policy_rule_for_no_tool_fails_if_it_would_stop_an_executor():
     rules = [{"tool": "pyth*", "decision": "deny"}, {"tool": "shop.refnud", "decision": "deny"}]
-    [trouble] = await troubles(tools.examine(Settings(policy=rules)))
-    assert trouble.startswith("warning: policy[1] is for shop.refnud")
+    rules.append({"tool": "shop.look", "decision": "permit"})
+    deny, permit = await troubles(tools.examine(Settings(policy=rules)))
+    assert deny.startswith("failed: policy[1] is for shop.refnud")
+    assert permit.startswith("warning: policy[2] is for shop.look")
+
+
+async def test_a_certificate_that_would_stop_the_gateway_is_a_failure(tmp_path):
+    tls = {"cert_file": "absent.pem", "key_file": "absent.key"}
+    [trouble] = await troubles(gateway.examine(Settings(config_dir=tmp_path, gateway={"tls": tls})))
+    assert trouble.startswith(f"failed: gateway.tls: {tmp_path / 'absent.pem'}")

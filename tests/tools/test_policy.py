@@ -1,10 +1,15 @@
+from contextlib import nullcontext
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from baton.config.settings import Settings
 from baton.config.tools import McpServer, PolicyRule, ToolSettings
-from baton.tools.policy import decide
+from baton.core.errors import BatonError
+from baton.tools.policy import decide, require_targets
+from tests.support import tools
 
 RULES = [
     PolicyRule(tool="shop.*", tenant="trial", decision="deny"),
@@ -81,3 +86,30 @@ GLOBS = st.lists(st.sampled_from(["a", "b", ".", "*", "?", "[ab]"]), min_size=1,
 def test_the_pool_of_a_tool_always_loads_its_module(first, second, function):
     settings = ToolSettings(pools={"first": first, "second": second})
     assert settings.may_serve("a", [settings.pool_of(f"a.{function}")])
+
+
+@pytest.mark.parametrize(
+    ("glob", "pool", "refused"),
+    [
+        (tools.name("pya"), "payments", True),
+        (tools.name("pya*"), "default", True),
+        (tools.name("echo"), "payments", False),
+        (tools.name("pay"), "default", False),
+        ("python", "payments", False),
+        ("nowhere.pay", "payments", True),
+        ("vision.anything", "default", False),
+        ("*.anything", "default", False),
+        ("crm.anything", "payments", False),
+        ("crm.delete", "default", False),
+        ("crm.dleete", "default", True),
+    ],
+)
+def test_a_pool_refuses_only_the_rules_that_it_knows_to_match_nothing(glob, pool, refused):
+    config = {
+        "python": [*tools.MODULE["python"], "vision"],
+        "mcp": {"crm": {"command": ["crm"]}},
+        "pools": {"payments": [tools.name("pay"), "crm.delete"], "gpu": ["vision.*"]},
+    }
+    settings = Settings(tools=config, policy=[{"tool": glob, "decision": "deny"}])
+    with pytest.raises(BatonError, match="no tool matches") if refused else nullcontext():
+        require_targets(settings, [pool], served=())

@@ -28,7 +28,6 @@ async def answers(backend):
         ({"model": "embedder"}, "model", "no text generator"),
         ({"model": "ensemble"}, "contract", "contract: tensorrt_llm"),
         ({"contract": "tensorrt_llm"}, "contract", "contract: vllm"),
-        ({"tokenizer": None}, "tokenizer", "needed"),
         ({"api_key_env": "NO_SUCH_VARIABLE"}, "api_key_env", "not set"),
     ],
 )
@@ -37,11 +36,6 @@ async def test_a_wrong_setting_is_named(backend, changes, setting, hint):
         await backend(**changes).generate(HELLO)
 
     assert problem.value.setting == setting
-
-
-async def test_an_http_url_is_told_what_a_grpc_address_looks_like(backend, triton):
-    with pytest.raises(Misconfigured, match="triton:8001"):
-        await backend(url=f"http://{triton.http_address}").generate(HELLO)
 
 
 async def test_a_closed_port_and_tritons_http_port_are_unreachable(backend, triton):

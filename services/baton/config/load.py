@@ -54,8 +54,12 @@ def _read_keys(document: Document) -> dict[str, Any]:
 
 
 def _read_environment() -> dict[str, Any]:
+    source = EnvSettingsSource(Settings, case_sensitive=True)
+    source.env_vars = {
+        _PREFIX + "__".join(keys): os.environ[name] for name, keys in _variables().items()
+    }
     try:
-        overrides = EnvSettingsSource(Settings)()
+        overrides = source()
     except SettingsError as error:
         section = next(key for key in Settings.model_fields if f'field "{key}"' in str(error))
         raise BatonError(
@@ -75,10 +79,19 @@ def _read_environment() -> dict[str, Any]:
 def _variables() -> dict[str, tuple[str, ...]]:
     """Baton's environment variables, each with the keys that it names."""
     return {
-        name: tuple(name[len(_PREFIX) :].lower().split("__"))
+        name: _keys_of(name)
         for name, value in sorted(os.environ.items())
         if value and name.upper().startswith(_PREFIX)
     }
+
+
+def _keys_of(variable: str) -> tuple[str, ...]:
+    """A part in capitals is read in lower case, unless it names a variable of an MCP server."""
+    parts = variable[len(_PREFIX) :].split("__")
+    keys = [part.lower() if part.isupper() else part for part in parts]
+    if keys[:2] == ["tools", "mcp"] and keys[3:4] == ["env"]:
+        keys[4:] = parts[4:]
+    return tuple(keys)
 
 
 def _variables_at(path: KeyPath) -> list[str]:

@@ -12,13 +12,14 @@ from pydantic import (
 )
 
 from baton.config.section import Section
-from baton.config.urls import names_server
+from baton.config.urls import names_grpc_server, names_server
 from baton.core.plan import DEFAULT_MODEL
 
 PLANNER_MODEL = "planner"
 """The key of the model that writes plans, if it is not the default."""
 
 _DEFAULT_LOCAL_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+_TRITON_URL = "`url` must be a gRPC address, such as triton:8001 or grpcs://HOST:443"
 
 # A key that its back end would ignore is refused: it is usually a forgotten `backend`.
 _BACKENDS_OF_KEY = {
@@ -30,6 +31,12 @@ _BACKENDS_OF_KEY = {
     "threads": ("local",),
     "context_tokens": ("local", "triton"),
 }
+
+
+def located(name: str, folder: Path) -> str:
+    """The absolute path of the model's folder, if `name` leads to one. Otherwise, a hub's name."""
+    path = folder.absolute() / name
+    return str(path) if path.is_dir() else name
 
 
 class Prices(Section):
@@ -54,7 +61,7 @@ class ModelSettings(Section):
     api_key_env: str | None = None
     """The name of the environment variable that holds the API key."""
     tokenizer: str | None = None
-    """A Hugging Face repository or a folder with the chat template, for `triton`."""
+    """A Hugging Face repository or a folder with the chat template. Required for `triton`."""
     contract: Literal["vllm", "tensorrt_llm"] = "vllm"
     """Which tensors the Triton model takes."""
     threads: PositiveInt | None = None
@@ -84,8 +91,8 @@ class ModelSettings(Section):
         """These settings, with relative paths starting from the folder."""
         if self.path:
             return self.model_copy(update={"path": folder / self.path.expanduser()})
-        if self.tokenizer and (folder / self.tokenizer).is_dir():
-            return self.model_copy(update={"tokenizer": str(folder / self.tokenizer)})
+        if self.tokenizer:
+            return self.model_copy(update={"tokenizer": located(self.tokenizer, folder)})
         return self
 
     @model_validator(mode="before")
@@ -116,6 +123,12 @@ class ModelSettings(Section):
             raise ValueError(f"`backend: {self.backend}` needs `model`, the server's name for it")
         if self.backend == "openai" and not all(names_server(url) for url in self.urls):
             raise ValueError("`url` must look like http://127.0.0.1:8000/v1")
+        if self.backend == "triton" and not all(names_grpc_server(url) for url in self.urls):
+            raise ValueError(_TRITON_URL)
+        if self.backend == "triton" and not self.tokenizer:
+            raise ValueError(
+                "`backend: triton` needs `tokenizer`, the model's Hugging Face name or folder"
+            )
         return self
 
 
@@ -124,14 +137,18 @@ class EmbeddingSettings(Section):
 
     backend: Literal["local", "triton"] = "local"
     model: str = "Xenova/all-MiniLM-L6-v2"
-    """A Hugging Face repository with an ONNX model, or the Triton model's name."""
+    """A Hugging Face repository or a folder with an ONNX model, or the Triton model's name."""
     url: str | None = None
     """Triton's gRPC address."""
 
     @model_validator(mode="after")
-    def _check_url(self) -> Self:
+    def _check_keys_suit_backend(self) -> Self:
         if (self.backend == "triton") != bool(self.url):
             raise ValueError("`url` and `backend: triton` need each other")
+        if self.url and not names_grpc_server(self.url):
+            raise ValueError(_TRITON_URL)
+        if self.backend == "triton" and (not self.model or "/" in self.model):
+            raise ValueError("`backend: triton` needs `model`, the server's name for it")
         return self
 
 

@@ -33,6 +33,11 @@ _Name = Annotated[str, AfterValidator(_check_name)]
 _Text = Annotated[str, StringConstraints(min_length=1)]
 
 
+def may_match(glob: str, source: str) -> bool:
+    """Whether the glob could match a tool of a module or server, whatever tools that has."""
+    return any(fnmatchcase(f"{source}.", glob[:end]) for end in range(1, len(glob) + 1))
+
+
 class McpServer(Section):
     """One MCP server. In `env` and `headers`, ${NAME} is that environment variable, a secret."""
 
@@ -82,13 +87,11 @@ class ToolSettings(Section):
 
     def may_serve(self, source: str, pools: Collection[str]) -> bool:
         """Whether any tool of a module or server could be in `pools`, judged without loading it."""
-        prefix = f"{source}."
         for pool, globs in self.pools.items():
             for glob in globs:
-                starts = (glob[:end] for end in range(1, len(glob) + 1))
-                if pool in pools and any(fnmatchcase(prefix, start) for start in starts):
+                if pool in pools and may_match(glob, source):
                     return True
-                if glob.endswith("*") and fnmatchcase(prefix, glob):
+                if glob.endswith("*") and fnmatchcase(f"{source}.", glob):
                     return False  # Another pool takes every one of its tools.
         return DEFAULT_POOL in pools
 

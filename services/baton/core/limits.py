@@ -143,7 +143,8 @@ MAX_DRAFT_SAMPLES = 9
 
 # Sandbox
 SANDBOX_TIMEOUT_S = 30.0
-"""Time spent computing or asleep, unless the step sets its own."""
+"""Time spent computing or asleep. A `code` step's `timeout` replaces it for the step's code,
+and can only shorten it for a check."""
 SANDBOX_WALL_FACTOR = 20
 """However busy the machine, a run ends after this many times its time limit."""
 SANDBOX_MEMORY_BYTES = 1024 * MIB

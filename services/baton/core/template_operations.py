@@ -36,6 +36,10 @@ from baton.core.template_values import (
 Operation: TypeAlias = Callable[..., Any]
 
 _CONVERSION = re.compile(r"%(\([^)]*\))?[-#0 +]*([0-9*]*)\.?([0-9*]*)")
+_WRONG_CALL = re.compile(
+    r"\S+\(\) (?:takes .* positional arguments? but .*|(got an unexpected keyword .*"
+    r"|got multiple values .*|missing \d+ required .*))"
+)
 _OPERATORS: dict[str, Operation] = {
     "+": operator.add,
     "-": operator.sub,
@@ -256,6 +260,24 @@ def _wrapped(wrap: Operation, operations: Mapping[str, Any]) -> dict[str, Operat
     return {name: wrap(operation) for name, operation in operations.items()}
 
 
+def _named(operations: Mapping[str, Operation]) -> dict[str, Operation]:
+    """Python reports wrong arguments under a function's own name, which no template uses."""
+
+    def rename(name: str, operation: Operation) -> Operation:
+        @wraps(operation)
+        def named(*args: Any, **options: Any) -> Any:
+            try:
+                return operation(*args, **options)
+            except TypeError as error:
+                if wrong := _WRONG_CALL.fullmatch(str(error)):
+                    refuse(f"{name}() {wrong[1] or 'was given too many arguments'}")
+                raise
+
+        return named
+
+    return {name: rename(name, operation) for name, operation in operations.items()}
+
+
 def _jinja(*names: str) -> dict[str, Operation]:
     return {name: JINJA_FILTERS[name] for name in names}
 
@@ -272,24 +294,31 @@ def _on_text(operation: Operation) -> Operation:
     return on_text
 
 
-_TEXT_METHODS = _wrapped(
-    _metered,
-    {name: getattr(str, name) for name in ("lower", "upper", "title", "capitalize", "casefold")}
-    | {name: getattr(str, name) for name in ("isdigit", "isalpha", "isalnum", "islower", "isupper")}
-    | {name: getattr(str, name) for name in ("count", "find", "removeprefix", "removesuffix")}
-    | {name: _stripper(name) for name in ("strip", "lstrip", "rstrip")}
-    | {name: _affix_test(name) for name in ("startswith", "endswith")}
-    | {"replace": _replace, "split": _split, "splitlines": _splitlines}
-    | {"join": lambda separator, values: _join(values, separator)},
+_TEXT_METHODS = _named(
+    _wrapped(
+        _metered,
+        {name: getattr(str, name) for name in ("lower", "upper", "title", "capitalize", "casefold")}
+        | {
+            name: getattr(str, name)
+            for name in ("isdigit", "isalpha", "isalnum", "islower", "isupper")
+        }
+        | {name: getattr(str, name) for name in ("count", "find", "removeprefix", "removesuffix")}
+        | {name: _stripper(name) for name in ("strip", "lstrip", "rstrip")}
+        | {name: _affix_test(name) for name in ("startswith", "endswith")}
+        | {"replace": _replace, "split": _split, "splitlines": _splitlines}
+        | {"join": lambda separator, values: _join(values, separator)},
+    )
 )
 
 METHODS = frozenset(_TEXT_METHODS) | {"get", "items", "keys", "values", "index", "cycle"}
 
-FUNCTIONS: dict[str, Operation] = {
-    "range": _range,
-    "dict": lambda **fields: fields,
-    "namespace": lambda **fields: Namespace(fields),
-}
+FUNCTIONS = _named(
+    {
+        "range": _range,
+        "dict": lambda **fields: fields,
+        "namespace": lambda **fields: Namespace(fields),
+    }
+)
 
 TEXT_FILTERS = _wrapped(
     _on_text,
@@ -299,7 +328,7 @@ TEXT_FILTERS = _wrapped(
     | {"replace": _replace, "indent": _indent, "format": _format, "fromjson": _fromjson},
 )
 
-FILTERS: dict[str, Operation] = (
+FILTERS = _named(
     TEXT_FILTERS
     | {"default": _default, "d": _default}
     | _jinja("length", "count", "first", "last")
@@ -320,7 +349,7 @@ FILTERS: dict[str, Operation] = (
 _TYPE_TESTS = ("none", "boolean", "true", "false", "integer", "float", "number", "string")
 _SHAPE_TESTS = ("mapping", "sequence", "iterable")
 
-TESTS: dict[str, Operation] = (
+TESTS = _named(
     _wrapped(_metered, JINJA_TESTS)
     | {"defined": test_defined, "undefined": test_undefined}
     | _wrapped(

@@ -24,7 +24,7 @@ _SUGGESTIONS = 20
 _WHERE_DEFINED = {
     "item": "in a step with each, apart from its when, each and keep",
     "output": "in checks and keep",
-    "sample": "in a step with samples",
+    "sample": "in a step with samples, apart from its when, each, keep and select",
     "messages": "in a dialogue's until, system and note",
     "notes": "in a dialogue's until, system and note",
 }

@@ -26,7 +26,9 @@ async def take_turn(job: Job, variables: Variables, grants: turns.Grants) -> Out
         conversation.add("user", f"That was rejected: {attempt.feedback.message}\nTry again.")
 
     model = step.model[min(attempt.number, len(step.model)) - 1]
-    request = turns.request_for(model, step.params, opening_turn=not attempt.turns)
+    # A retry that was made to call a tool could repeat a side effect, under a new key.
+    afresh = not attempt.turns and not job.node.acted
+    request = turns.request_for(model, step.params, opening_turn=afresh)
     about = conversation.messages[keep_first - 1]["content"]
     request.tools.extend(await grants.offers(job, step.tools, about))
     if step.output_schema is not None and step.extract is None:

@@ -43,6 +43,8 @@ class _Layout(NamedTuple):
     known_columns: int
     is_table: bool
     earliness: int
+    is_divided: bool
+    """Every row fits a single column, so `fit` alone would read a ragged table as one."""
     fit: float
     width: int
     preference: tuple[bool, bool]
@@ -149,10 +151,12 @@ def _layouts(sample: list[str], delimiter: str, fields: Fields) -> Iterator[_Lay
             width = header.width
             fitting = sum(row.width <= width <= len(row.cells) and not row.problem for row in body)
             fit = fitting / len(body) if body else float(position == 0)
+            recurs = any(len(row.cells) > 1 for row in body)
             yield _Layout(
                 known_columns=known_columns,
                 is_table=width > 1 and fit >= 0.5,
                 earliness=-header.line,
+                is_divided=width > 1 and (recurs or delimiter == ","),
                 fit=fit,
                 width=width,
                 preference=(spaced, delimiter == ","),

@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import json
 import re
 import sys
 import zlib
@@ -17,7 +18,7 @@ from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import dumps
 from baton.formats.delimited_rows import delimited_records
 from baton.formats.encoding import encoding_of
-from baton.formats.json_rows import json_records
+from baton.formats.json_rows import NOT_FINITE, json_records
 from baton.formats.row import Fields, Record, Row, Unreadable
 
 __all__ = ["Row", "read_rows"]
@@ -117,8 +118,8 @@ def _vetted(index: int, record: Record) -> Row:
     except UnicodeEncodeError:
         problem = "the row holds something that is not a character; save the file as UTF-8"
         value = _DAMAGE.sub("\ufffd", value if isinstance(value, str) else dumps(value))
-    except ValueError:
-        value, problem = repr(value), "the row holds a number that is not finite"
+    except ValueError:  # From Parquet, whose rows have no raw text.
+        value, problem = json.dumps(value, ensure_ascii=False), NOT_FINITE
     return Row(index, line, value, problem)
 
 

@@ -3,9 +3,10 @@
 import asyncio
 from collections.abc import Sequence
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from baton.config.models import EmbeddingSettings
+from baton.config.models import EmbeddingSettings, located
 
 if TYPE_CHECKING:
     from baton.inference.local.encoders import SentenceEncoder
@@ -29,8 +30,9 @@ class Embedder(Protocol):
 class LocalEmbedder:
     """An ONNX model on this machine's CPU, loaded by the first text."""
 
-    def __init__(self, settings: EmbeddingSettings) -> None:
-        self.name = settings.model
+    def __init__(self, settings: EmbeddingSettings, folder: Path) -> None:
+        self.name = settings.model  # As written, so that stored vectors survive the folder's move.
+        self._model = located(settings.model, folder)
         self._encoder: SentenceEncoder | None = None
         self._turn = asyncio.Lock()
 
@@ -49,14 +51,14 @@ class LocalEmbedder:
     def _embed(self, texts: list[str]) -> list[bytes]:
         from baton.inference.local.encoders import SentenceEncoder
 
-        encoder = self._encoder = self._encoder or SentenceEncoder(self.name)
+        encoder = self._encoder = self._encoder or SentenceEncoder(self._model)
         return [encoder.embed(text) for text in texts]
 
 
-def open_embedder(settings: EmbeddingSettings) -> Embedder:
-    """The configured embedding model. Nothing is loaded or reached until it is used."""
+def open_embedder(settings: EmbeddingSettings, folder: Path = Path()) -> Embedder:
+    """The configured model, whose path starts at `folder`. Nothing is loaded until it is used."""
     if settings.backend == "triton":
         from baton.inference.triton.embedder import TritonEmbedder
 
         return TritonEmbedder(settings)
-    return LocalEmbedder(settings)
+    return LocalEmbedder(settings, folder)

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
+from baton.config.models import located
 from baton.inference.admission import Caller
 from baton.inference.catalog import Catalog
 from baton.inference.embedding import open_embedder
@@ -27,8 +28,8 @@ async def serve(mesh: Mesh) -> AsyncIterator[None]:
     settings = mesh.settings
     models = {name: each.anchored_at(settings.config_dir) for name, each in settings.models.items()}
     catalog = Catalog(models, settings.data_dir, lambda: max(mesh.peers("inference"), 1))
-    embedder = open_embedder(settings.embedding)
-    reranker = Reranker(settings.memory.reranker)
+    embedder = open_embedder(settings.embedding, settings.config_dir)
+    reranker = Reranker(located(settings.memory.reranker, settings.config_dir))
 
     async def generate(request: GenerateRequest, origin: Origin) -> GenerateResponse:
         caller = Caller(

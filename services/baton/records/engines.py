@@ -2,7 +2,6 @@
 
 import sqlite3
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 from sqlalchemy import URL, Connection, event, make_url
@@ -41,7 +40,7 @@ class Location:
             url = URL.create("malformed")
         match url.get_backend_name():
             case "sqlite":
-                path = Path(url.database or settings.data_dir / "baton.db")
+                path = settings.config_dir / (url.database or settings.data_dir / "baton.db")
                 return cls(URL.create("sqlite+aiosqlite", database=str(path.absolute())))
             case "postgresql" | "postgres":
                 return cls(url.set(drivername="postgresql"))

@@ -2,16 +2,19 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal
 
-from baton.config.tools import PolicyRule
+from baton.config.settings import Settings
+from baton.config.tools import DEFAULT_POOL, PolicyRule, ToolSettings, may_match
 from baton.core import templates
 from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
 from baton.core.problems import suggest
+from baton.tools import builtin
+from baton.tools.python import PythonTool, load_module
 
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
@@ -29,14 +32,40 @@ class Decision:
     """How long an `ask` waits. None: for ever."""
 
 
-def require_targets(rules: Sequence[PolicyRule], tools: Collection[str]) -> None:
-    """Refuse a rule that restrains no tool. A slip in its name would otherwise permit the call."""
-    for index, rule in enumerate(rules):
-        if rule.decision != "permit" and not any(fnmatchcase(tool, rule.tool) for tool in tools):
-            hint = suggest(rule.tool, tools)
+def require_targets(settings: Settings, pools: Collection[str], served: Collection[str]) -> None:
+    """Refuse a rule that restrains no tool. A slip in its name would otherwise permit the call.
+
+    `served` names the tools of `pools`. A rule that only another pool can judge is left to it.
+    """
+    for index, rule in enumerate(settings.policy):
+        if rule.decision == "permit" or any(fnmatchcase(tool, rule.tool) for tool in served):
+            continue
+        if _may_match_unseen(rule.tool, settings.tools, pools):
+            continue
+        seen = {*served, *_python_tools(settings, pools)}
+        if not any(fnmatchcase(tool, rule.tool) for tool in seen):
+            hint = suggest(rule.tool, seen)
             raise BatonError(
                 Code.INVALID_CONFIG, f"policy[{index}]: no tool matches {rule.tool}{hint}"
             )
+
+
+def _may_match_unseen(glob: str, config: ToolSettings, pools: Collection[str]) -> bool:
+    """Whether the glob may be for a tool whose name an executor of `pools` cannot know."""
+    if not any(wildcard in glob for wildcard in "*?[") and config.pool_of(glob) in pools:
+        return False
+    others = {DEFAULT_POOL, *config.pools}.difference(pools)
+    unseen = [name for name in config.python if not config.may_serve(name, pools)]
+    unseen += [name for name in config.mcp if config.may_serve(name, others)]
+    return any(may_match(glob, source) for source in unseen)
+
+
+def _python_tools(settings: Settings, pools: Collection[str]) -> Iterator[str]:
+    """The built-in tools and those of the modules that `pools` import, whoever serves them."""
+    yield from (PythonTool(function, prefix="").spec.name for function in builtin.FUNCTIONS)
+    for module in settings.tools.python:
+        if settings.tools.may_serve(module, pools):
+            yield from (tool.spec.name for tool in load_module(module, settings.config_dir))
 
 
 def decide(rules: Sequence[PolicyRule], tool: str, args: Json, tenant: str) -> Decision:

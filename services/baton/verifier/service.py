@@ -6,6 +6,7 @@ from functools import partial
 
 from baton.checks import gathering
 from baton.checks.assessment import Assessment, Variables
+from baton.core import limits
 from baton.core.errors import BatonError, Code
 from baton.core.outcomes import Outcome
 from baton.core.plan import Check
@@ -44,7 +45,10 @@ async def _verify(job: Job, sandbox: Sandbox) -> Outcome:
 
 async def _examine(job: Job, sandbox: Sandbox, check: Check, variables: Variables) -> str | None:
     if check.judge is None:
-        return (await sandbox.run(check.text, variables)).error
+        timeout_s = limits.SANDBOX_TIMEOUT_S
+        if job.step.kind == "code" and job.step.timeout:  # Only the sandbox keeps its time.
+            timeout_s = min(timeout_s, job.step.timeout)
+        return (await sandbox.run(check.text, variables, timeout_s=timeout_s)).error
     try:
         return await judge.objection(job, check.judge, variables)
     except BatonError as error:

@@ -1,4 +1,7 @@
-"""The two small models behind memory's search. Everything here blocks."""
+"""The two small models behind memory's search. Everything here blocks.
+
+A model is named by its hub repository, or by the absolute path of its folder.
+"""
 
 import json
 from collections.abc import Sequence
@@ -134,10 +137,11 @@ def is_downloaded(model: str) -> bool:
 
 
 def _find_here(model: str, setting: str, *alternatives: str) -> Path | None:
+    folder = Path(model)
+    is_here = folder.is_absolute() and folder.is_dir()
     try:
         for file in alternatives:
-            folder = Path(model)
-            path = folder / file if folder.is_dir() else try_to_load_from_cache(model, file)
+            path = folder / file if is_here else try_to_load_from_cache(model, file)
             if isinstance(path, str | Path) and Path(path).is_file():
                 return Path(path)
     except ValueError as error:  # Neither a folder nor a repository's name.

@@ -62,8 +62,8 @@ class TritonBackend:
         await self._model.close()
 
     async def _tokenizer(self) -> Tokenizer:
-        if not (source := self._settings.tokenizer):
-            raise Misconfigured("tokenizer", "Triton takes plain text, so a tokenizer is needed")
+        source = self._settings.tokenizer
+        assert source
         if self._loading is None or (self._loading.done() and self._loading.exception()):
             self._loading = asyncio.create_task(asyncio.to_thread(load_tokenizer, source))
         # Shielded, so that one caller giving up does not abandon a download that others await.

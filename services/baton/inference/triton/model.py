@@ -79,10 +79,6 @@ class TritonModel:
     def _connect(self) -> InferenceServerClient:
         if self._client is None:
             scheme, _, address = self._url.rpartition("://")
-            if scheme not in ("", "grpcs") or not re.fullmatch(r"[^/\s]+:\d+", address):
-                raise Misconfigured(
-                    "url", f"{self._url} is not a gRPC address such as triton:8001 or grpcs://…:443"
-                )
             self._client = InferenceServerClient(
                 address, ssl=scheme == "grpcs", channel_args=_CHANNEL_OPTIONS
             )

@@ -37,7 +37,7 @@ class Tokenizer:
 
 @functools.cache
 def load_tokenizer(source: str) -> Tokenizer:
-    """Read the tokenizer in a folder, or else in the hub repository of that name."""
+    """Read the tokenizer at an absolute path, or else in the hub repository of that name."""
     try:
         config = json.loads(_read(source, "tokenizer_config.json"))
         template = ChatTemplate(_template_sources(source, config), _special_tokens(config))
@@ -75,7 +75,8 @@ def _special_tokens(config: Json) -> dict[str, str]:
 def _read(source: str, file: str, *, optional: bool = False) -> str:
     try:
         folder = Path(source).expanduser()
-        path = folder / file if folder.is_dir() else Path(hf_hub_download(source, file))
+        is_here = folder.is_absolute() and folder.is_dir()
+        path = folder / file if is_here else Path(hf_hub_download(source, file))
         return path.read_text(encoding="utf-8")
     except Exception as error:  # The hub's errors share no base class with its HTTP client's.
         if optional and isinstance(error, FileNotFoundError | EntryNotFoundError):

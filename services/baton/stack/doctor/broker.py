@@ -76,7 +76,7 @@ async def _shared(bus: Bus, settings: Settings) -> Findings:
         yield _replicas(settings.nats.replicas, "cluster" in greeting, streams.get(HOPS.name))
     yield _room(storage)
     if DEAD.name in streams and (count := streams[DEAD.name]["state"]["messages"]):
-        fix = f"See why with `nats stream view {DEAD.name}`, and then purge that stream"
+        fix = "See why with `baton dead-letters list`, mend that, then `baton dead-letters replay`"
         yield warning(f"{count:,} messages were set aside as dead letters", fix)
 
 

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from baton.config.settings import Settings
 from baton.core import limits
 from baton.runtime.logs import redact
-from baton.stack.doctor import broker, database, models, tools
+from baton.stack.doctor import broker, database, gateway, models, tools
 from baton.stack.doctor.finding import Finding, Findings, failed
 from baton.tools.secrets import Secrets
 
@@ -16,8 +16,9 @@ async def examine(settings: Settings) -> AsyncIterator[tuple[str, Finding]]:
     parts = {
         "broker": broker.examine(settings),
         "database": database.examine(settings),
+        "gateway": gateway.examine(settings),
         **{f"model {name}": models.examine(name, settings) for name in settings.models},
-        "embedding": models.examine_embedding(settings.embedding),
+        "embedding": models.examine_embedding(settings),
         "tools": tools.examine(settings),
         "sandbox": tools.examine_sandbox(),
     }

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from baton.config.models import EmbeddingSettings, ModelSettings
+from baton.config.models import ModelSettings, located
 from baton.config.settings import Settings
 from baton.core.errors import BatonError
 from baton.inference.backend import Misconfigured, Overloaded, Prompt, Setback, Unreachable
@@ -50,11 +50,12 @@ async def _ask(name: str, model: ModelSettings, endpoint: Endpoint) -> Finding:
     )
 
 
-async def examine_embedding(settings: EmbeddingSettings) -> Findings:
-    embedder = open_embedder(settings)
+async def examine_embedding(settings: Settings) -> Findings:
+    embedding, folder = settings.embedding, settings.config_dir
+    embedder = open_embedder(embedding, folder)
     try:
-        if settings.backend == "local" and not is_downloaded(settings.model):
-            yield _not_downloaded(settings.model)
+        if embedding.backend == "local" and not is_downloaded(located(embedding.model, folder)):
+            yield _not_downloaded(embedding.model)
         else:
             (vector,) = await embedder.embed(["OK"])
             yield ok(f"{embedder.name} gives {len(vector) // 4} dimensions")

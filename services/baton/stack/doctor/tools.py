@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from baton.config.settings import Settings
 from baton.config.tools import DEFAULT_POOL
 from baton.core.errors import BatonError
+from baton.core.problems import suggest
 from baton.sandbox import Sandbox, selftest
 from baton.stack.doctor.finding import Findings, failed, ok, warning
 from baton.tools.toolbox import open_toolbox
@@ -22,7 +23,11 @@ async def examine(settings: Settings) -> Findings:
     for index, rule in enumerate(settings.policy):
         if not any(fnmatchcase(name, rule.tool) for name in names):
             fact = f"policy[{index}] is for {rule.tool}, which matches no tool"
-            yield warning(fact, "Correct its `tool`: a call that no rule matches is permitted")
+            fact += suggest(rule.tool, names)
+            if rule.decision == "permit":
+                yield warning(fact, "Correct its `tool`, or take the rule out")
+            else:
+                yield failed(fact, "Correct its `tool`: executors refuse to start with this rule")
 
 
 async def examine_sandbox() -> Findings:
