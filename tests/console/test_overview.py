@@ -31,6 +31,8 @@ async def test_recent_tasks_are_summed_and_their_failures_grouped(
         whole = await until(recorded)
         monkeypatch.setattr(limits, "OVERVIEW_TASKS", 3)
         newest = (await session.get("/v1/overview", params={"window_s": 2**32 - 1})).json()
+        monkeypatch.setattr(limits, "OVERVIEW_TASKS", 0)
+        empty = (await session.get("/v1/overview")).json()
 
     assert [total(whole, name) for name in ("failed", "input_tokens", "output_tokens")] == [2, 2, 4]
     [failure] = whole["failures"]
@@ -39,6 +41,7 @@ async def test_recent_tasks_are_summed_and_their_failures_grouped(
     assert (whole["shortened"], newest["shortened"]) == (False, True)
     assert (total(newest, "ended"), newest["failures"][0]["tasks"]) == (2, 1)
     assert newest["start_time"] > whole["start_time"]
+    assert (total(empty, "ended"), empty["running"]) == (0, 1)
 
     services = {service["name"]: service for service in whole["services"]}
     assert (services["planner"]["replicas"], services["planner"]["queue"]["backlog"]) == (0, 1)

@@ -1,17 +1,25 @@
-"""Statements on PostgreSQL read the rows that they are about, whatever its statistics say."""
+"""Statements read the rows that they are about, whatever PostgreSQL's statistics say."""
 
 import sqlalchemy as sa
 
 from baton.config.settings import Settings
+from baton.core import ids
 from baton.mesh.v1.baton_pb2 import Header, Result, State
+from baton.recorder.retention import delete_before
 from baton.records.batch_outcomes import record_outcomes
+from baton.records.batch_queries import list_results
 from baton.records.batch_tables import RowState, batch_rows, batches
+from baton.records.batch_tally import find_tally
 from baton.records.database import open_database
+from baton.records.task_queries import list_questions, list_tasks
 from baton.records.task_rows import row_of
-from baton.v1.batch_service_pb2 import Batch, RowCounts
-from baton.v1.task_pb2 import TASK_STATE_SUCCEEDED
+from baton.records.task_tables import questions, tasks
+from baton.v1.batch_service_pb2 import BATCH_STATE_FINISHED, Batch, RowCounts
+from baton.v1.task_pb2 import TASK_STATE_RUNNING, TASK_STATE_SUCCEEDED
+from baton.v1.task_service_pb2 import ListQuestionsRequest, ListRequest
 
 ROWS = 300
+HISTORY = 3_000
 ROWS_READ = sa.text(
     "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'batch_rows'"
 )
@@ -44,3 +52,82 @@ async def test_ending_a_row_does_not_read_the_rest_of_its_batch(postgres_url):
         assert await connection.scalar(ROWS_READ) < 5 * ROWS
         states = await connection.scalars(sa.select(batch_rows.c.state).distinct())
         assert states.all() == [RowState.SUCCEEDED]
+
+
+async def store_history(connection):
+    """Three tasks of a small batch, and then a large batch whose questions have been answered."""
+    records, asked, rows = [], [], []
+    for number in range(HISTORY):
+        name, is_early = str(number), number < 3
+        state = RowState.RUNNING if number in (1, 3) else RowState.SUCCEEDED
+        task = {"key": name, "run": ids.run_id(100 + number, b""), "task_id": name, "state": state}
+        task |= {"batch_id": "small" if is_early else "large", "ended_at_s": 100 + number}
+        records.append(blank(tasks) | task)
+        asked.append(blank(questions) | {"question_id": name, "run": task["run"]})
+        state = RowState.FAILED if number == HISTORY - 1 else RowState.SUCCEEDED
+        rows.append(blank(batch_rows) | {"task_id": name, "position": number, "state": state})
+    ended = [
+        blank(batches) | {"id": number, "batch_id": name, "state": BATCH_STATE_FINISHED}
+        for number, name in enumerate(("large", "small", "expired"))
+    ]
+    for table, values in (tasks, records), (questions, asked), (batch_rows, rows), (batches, ended):
+        await connection.execute(table.insert(), values)
+
+
+def rows_read(plan):
+    """By the scans of a plan from PostgreSQL's EXPLAIN ANALYZE."""
+    own = plan["Actual Rows"] + plan.get("Rows Removed by Filter", 0)
+    below = sum(map(rows_read, plan.get("Plans", ())))
+    return below + own * plan["Actual Loops"] * ("Relation Name" in plan)
+
+
+async def cost_of(connection, statement, parameters):
+    """The rows that PostgreSQL reads, or the steps of SQLite's machine in tens."""
+    if connection.dialect.name == "postgresql":
+        explain = f"EXPLAIN (ANALYZE, FORMAT JSON) {statement}"
+        return rows_read(
+            (await connection.exec_driver_sql(explain, parameters)).scalar()[0]["Plan"]
+        )
+    steps, driver = [], (await connection.get_raw_connection()).driver_connection
+    await driver.set_progress_handler(lambda: steps.append(1), 10)
+    await connection.exec_driver_sql(statement, parameters)
+    return len(steps)
+
+
+async def test_listings_and_retention_do_not_read_the_whole_history(database_url):
+    statements = []
+
+    def note(connection, cursor, statement, parameters, context, many):
+        if not statement.startswith("BEGIN"):
+            statements.append((statement, parameters))
+
+    async def listed(**request):
+        page = await list_tasks(database, "", ListRequest(page_size=3, **request))
+        return [int(task.task_id) for task in page.tasks]
+
+    async with open_database(Settings(database={"url": database_url})) as database:
+        async with database.begin() as connection:
+            await store_history(connection)
+            if not database.is_sqlite:
+                await connection.exec_driver_sql("ANALYZE tasks, questions, batch_rows, batches")
+        sa.event.listen(database.engine.sync_engine, "before_cursor_execute", note)
+
+        assert await listed(batch_id="small") == [2, 1, 0]
+        assert await listed(batch_id="large", page_token=ids.run_id(105, b"")) == [4, 3]
+        assert await listed(batch_id="large") == [HISTORY - 1, HISTORY - 2, HISTORY - 3]
+        assert await listed(batch_id="large", state=TASK_STATE_RUNNING) == [3]
+        assert not (await list_questions(database, "", ListQuestionsRequest())).questions
+        async with database.connect() as connection:
+            tally = await find_tally(connection, "", "large")
+            [failed] = (await list_results(connection, tally, [RowState.FAILED], 0, 3)).results
+            assert failed.index == HISTORY - 1
+        await delete_before(database, 50)
+
+        sa.event.remove(database.engine.sync_engine, "before_cursor_execute", note)
+        async with database.connect() as connection:
+            assert set(await connection.scalars(sa.select(batches.c.batch_id))) == {
+                "large",
+                "small",
+            }
+            for statement, parameters in statements:
+                assert await cost_of(connection, statement, parameters) < HISTORY / 10, statement

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import sqlalchemy as sa
 import structlog
@@ -11,7 +12,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from baton.core import ids
 from baton.core.errors import BatonError
-from baton.records.batch_tables import batch_rows, batches
+from baton.records.batch_tables import UNINDEXED_BATCH, batch_rows, batches
 from baton.records.batch_tally import Stored
 from baton.records.database import Database
 from baton.records.task_tables import questions, tasks, trails
@@ -41,15 +42,13 @@ async def expire_records(mesh: Mesh, database: Database) -> None:
 
 async def delete_before(database: Database, cutoff_s: float) -> None:
     """Delete the tasks that ended before then, and ended batches that have no task left."""
-    old_tasks = sa.select(tasks.c.key, tasks.c.run).where(tasks.c.ended_at_s < cutoff_s)
-    while True:
-        async with database.connect() as connection:
-            old = (await connection.execute(old_tasks.limit(_CHUNK))).all()
-        if not old:
-            break
-        async with database.begin() as connection:
-            await _delete_runs(connection, old)
+    async with database.connect() as connection:
+        tenants = (await connection.scalars(_values_of(tasks.c.tenant))).all()
+    for tenant in tenants:
+        await _delete_tasks(database, tenant, cutoff_s)
     await _delete_batches(database, cutoff_s)
+    # Rows go after their batch, so that nobody can read a batch that lacks some of them.
+    await _delete_orphaned_rows(database)
 
 
 async def delete_abandoned(database: Database, ledgers: Ledgers, cutoff_s: float) -> None:
@@ -80,20 +79,58 @@ async def _delete_runs(connection: AsyncConnection, which: Sequence[Stored]) -> 
         await connection.execute(table.delete().where(table.c.run.in_(runs)))
 
 
+async def _delete_tasks(database: Database, tenant: str, cutoff_s: float) -> None:
+    # What ended before then also began before then, and it is runs that are indexed.
+    ended = sa.select(tasks.c.key, tasks.c.run).where(
+        tasks.c.tenant == tenant,
+        tasks.c.run < ids.run_id(cutoff_s, b""),
+        tasks.c.ended_at_s < cutoff_s,
+    )
+    after = ""
+    while True:
+        chunk = ended.where(tasks.c.run > after).order_by(tasks.c.run).limit(_CHUNK)
+        async with database.connect() as connection:
+            old = (await connection.execute(chunk)).all()
+        if not old:
+            return
+        async with database.begin() as connection:
+            await _delete_runs(connection, old)
+        after = old[-1].run
+
+
 async def _delete_batches(database: Database, cutoff_s: float) -> None:
+    # PostgreSQL would turn NOT EXISTS into a join, for which it may read every task.
+    a_task = sa.select(tasks.c.state).where(
+        tasks.c.tenant == batches.c.tenant, tasks.c.batch_id == batches.c.batch_id
+    )
     async with database.begin() as connection:
         await connection.execute(
             batches.delete().where(
                 batches.c.created_at_s < cutoff_s,
                 batches.c.state.in_((BATCH_STATE_FINISHED, BATCH_STATE_CANCELLED)),
-                batches.c.batch_id.not_in(sa.select(tasks.c.batch_id).distinct()),
+                a_task.order_by(tasks.c.state, tasks.c.run).limit(1).scalar_subquery().is_(None),
             )
         )
-    # Rows go after their batch, so that nobody can read a batch that lacks some of them.
-    key = batch_rows.primary_key.columns
-    orphans = sa.select(*key).where(batch_rows.c.batch.not_in(sa.select(batches.c.id)))
-    while True:
-        async with database.begin() as connection:
-            chunk = batch_rows.delete().where(sa.tuple_(*key).in_(orphans.limit(_CHUNK)))
-            if not (await connection.execute(chunk)).rowcount:
-                return
+
+
+async def _delete_orphaned_rows(database: Database) -> None:
+    deleted = _values_of(batch_rows.c.batch).except_(sa.select(batches.c.id))
+    async with database.connect() as connection:
+        orphaned = (await connection.scalars(deleted)).all()
+    for batch in orphaned:
+        task_ids = sa.select(batch_rows.c.task_id).where(batch_rows.c.batch == batch).limit(_CHUNK)
+        chunk = batch_rows.delete().where(
+            batch_rows.c.task_id.in_(task_ids), sa.literal(batch) == UNINDEXED_BATCH
+        )
+        while True:
+            async with database.begin() as connection:
+                if not (await connection.execute(chunk)).rowcount:
+                    break
+
+
+def _values_of(column: sa.ColumnElement[Any]) -> sa.Select[Any]:
+    """The values of a column that leads an index, at one look-up each. DISTINCT reads every row."""
+    found = sa.select(sa.func.min(column).label("value")).cte(recursive=True)
+    following = sa.select(sa.func.min(column)).where(column > found.c.value).scalar_subquery()
+    found = found.union_all(sa.select(following).where(found.c.value.is_not(None)))
+    return sa.select(found.c.value).where(found.c.value.is_not(None))

@@ -1,7 +1,7 @@
 """What became of a tenant's recent tasks.
 
-Every query reads one bounded range of the index on tenant and run, so its cost does not grow with
-the number of records.
+Every query reads one bounded range of an index, so its cost does not grow with the number of
+records.
 """
 
 import sqlalchemy as sa
@@ -12,7 +12,7 @@ from baton.records.task_tables import tasks
 from baton.records.times import timestamp
 from baton.v1.chat_pb2 import Usage
 from baton.v1.overview_service_pb2 import Failure, GetOverviewResponse, Period
-from baton.v1.task_pb2 import TASK_STATE_FAILED, Error
+from baton.v1.task_pb2 import TASK_STATE_FAILED, TASK_STATE_RUNNING, Error
 
 _PERIODS = 60
 _CAUSES = 20
@@ -21,7 +21,7 @@ _CAUSES = 20
 async def read_activity(
     connection: AsyncConnection, tenant: str, start_s: float, end_s: float
 ) -> GetOverviewResponse:
-    """An overview, without its services, of the tasks submitted since `start_s`."""
+    """An overview, without its services, of running tasks and those submitted since `start_s`."""
     owned = tasks.c.tenant == tenant
     recent = owned & (tasks.c.run >= ids.run_id(start_s, b""))
     newest = sa.select(tasks.c.run).where(recent).order_by(tasks.c.run.desc())
@@ -31,36 +31,32 @@ async def read_activity(
         submitted = sa.select(tasks.c.submitted_at_s).where(owned, tasks.c.run == too_old)
         # Another gateway's clock may be ahead of ours.
         start_s = min(await connection.scalar(submitted) or start_s, end_s - 1)
-    running, periods = await _periods(connection, recent, start_s, end_s)
+    running = sa.select(sa.func.count()).where(owned, tasks.c.state == TASK_STATE_RUNNING)
     return GetOverviewResponse(
         start_time=timestamp(start_s),
         end_time=timestamp(end_s),
         shortened=too_old is not None,
-        running=running,
-        periods=periods,
+        running=await connection.scalar(running),
+        periods=await _periods(connection, recent, start_s, end_s),
         failures=await _failures(connection, owned, recent),
     )
 
 
 async def _periods(
     connection: AsyncConnection, recent: sa.ColumnElement[bool], start_s: float, end_s: float
-) -> tuple[int, list[Period]]:
-    """How many tasks are running, and the others by when they ended."""
-    elapsed_s = sa.func.coalesce(tasks.c.ended_at_s, start_s) - start_s
+) -> list[Period]:
+    """The tasks that have ended, by when."""
+    elapsed_s = tasks.c.ended_at_s - start_s
     rows = sa.select(
-        tasks.c.ended_at_s.is_not(None).label("ended"),
         sa.func.floor(elapsed_s * (_PERIODS / (end_s - start_s))).label("period"),
         sa.case((tasks.c.state == TASK_STATE_FAILED, 1), else_=0).label("failed"),
         *tasks.c["model_calls", "input_tokens", "output_tokens", "cost"],
     )
-    ended, period, *amounts = rows.where(recent).subquery().c
-    sums = sa.select(ended, period, sa.func.count(), *map(sa.func.sum, amounts))
-    found = await connection.execute(sums.group_by(ended, period))
-    running, periods = 0, [Period(usage=Usage()) for _ in range(_PERIODS)]
-    for has_ended, index, count, failed, calls, read, written, cost in found:
-        if not has_ended:
-            running += count
-            continue
+    period, *amounts = rows.where(recent, tasks.c.ended_at_s.is_not(None)).subquery().c
+    sums = sa.select(period, sa.func.count(), *map(sa.func.sum, amounts))
+    found = await connection.execute(sums.group_by(period))
+    periods = [Period(usage=Usage()) for _ in range(_PERIODS)]
+    for index, count, failed, calls, read, written, cost in found:
         total = periods[min(max(int(index), 0), _PERIODS - 1)]
         total.ended += count
         total.failed += int(failed)
@@ -68,7 +64,7 @@ async def _periods(
         total.usage.input_tokens += int(read)
         total.usage.output_tokens += int(written)
         total.usage.cost += cost
-    return running, periods
+    return periods
 
 
 async def _failures(

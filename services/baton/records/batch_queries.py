@@ -1,26 +1,31 @@
 """Reading batches and their results."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import takewhile
 
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from baton.core import limits
+from baton.core import ids, limits
 from baton.core.submission import Assignment
 from baton.core.values import Blobs
 from baton.mesh.v1.baton_pb2 import Header
 from baton.records.batch_tables import NO_OUTCOME, RowState, batch_rows, batches
 from baton.records.batch_tally import Stored, Tally
-from baton.records.paging import bad_token, page_size
+from baton.records.paging import bad_token, first_of, page_size
 from baton.records.task_rows import outcome_of
+from baton.records.task_tables import tasks
 from baton.v1.batch_service_pb2 import (
     Batch,
     ListBatchesRequest,
     ListBatchesResponse,
+    ListResultsResponse,
     RowResult,
 )
 
-_RESULT = batch_rows.c["position", "task_id", "state", "input_json", *NO_OUTCOME]
+_RESULT = batch_rows.c["position", "task_id", "state", "malformed", "input_json", *NO_OUTCOME]
+_OUTLINE = sa.select(*batch_rows.c["position", "state", "size_bytes", "task_id"])
+_position = batch_rows.c.position
 
 
 async def read_assignment(connection: AsyncConnection, tally: Tally) -> Assignment:
@@ -54,33 +59,31 @@ async def list_batches(
     )
 
 
-async def read_results(
-    connection: AsyncConnection, tally: Tally, positions: range, *, gaps: bool
-) -> tuple[list[RowResult], int]:
-    """One message's worth of the results at those positions, and where to go on from.
+async def list_results(
+    connection: AsyncConnection, tally: Tally, states: Collection[int], start: int, size: int
+) -> ListResultsResponse:
+    """A page of the rows from that position on that ended in those states."""
+    later = _OUTLINE.where(tally.owns, _position >= start)
+    queries = [later.where(batch_rows.c.state == state) for state in states]
+    while True:
+        outline = (await connection.execute(first_of(queries, "position", size + 1))).all()
+        page = list(within_page(outline[:size]))
+        if (results := await _results(connection, tally, page)) is not None:
+            token = str(page[-1].position + 1) if len(page) < len(outline) else ""
+            return ListResultsResponse(results=results, next_page_token=token)
 
-    Without `gaps`, it stops at the first row that has not ended.
-    """
-    if not positions:
-        return [], positions.start
-    position = batch_rows.c.position
-    outline = sa.select(position, batch_rows.c.state, batch_rows.c.size_bytes, batch_rows.c.task_id)
-    outline = outline.where(tally.owns, position.between(positions[0], positions[-1]))
-    ended, stop = [], positions.start
-    for row in within_page((await connection.execute(outline.order_by(position))).all()):
-        if RowState(row.state).ended:
-            ended.append(row.task_id)
-        elif not gaps:
-            break
-        stop = row.position + 1
-    if not ended:
-        return [], stop
-    found = await connection.execute(sa.select(*_RESULT).where(tally.rows_of(ended)))
-    rows = [row for row in found if row.position is not None]
-    if len(rows) < len(ended):  # Retried or replaced between the two statements.
-        return await read_results(connection, tally, positions, gaps=gaps)
-    rows.sort(key=lambda row: row.position)
-    return [_result_of(row, tally.batch.batch_id) for row in rows], stop
+
+async def read_results(
+    connection: AsyncConnection, tally: Tally, positions: range
+) -> list[RowResult]:
+    """One message's worth of the results at those positions, up to a row that has not ended."""
+    while positions:
+        query = _OUTLINE.where(tally.owns, _position.between(positions[0], positions[-1]))
+        outline = (await connection.execute(query.order_by(_position))).all()
+        page = list(takewhile(lambda row: RowState(row.state).ended, within_page(outline)))
+        if (results := await _results(connection, tally, page)) is not None:
+            return results
+    return []
 
 
 def within_page(rows: Sequence[Stored]) -> Iterable[Stored]:
@@ -93,5 +96,36 @@ def within_page(rows: Sequence[Stored]) -> Iterable[Stored]:
         yield row
 
 
-def _result_of(row: Stored, batch_id: str) -> RowResult:
-    return RowResult(index=row.position, task=outcome_of(row._mapping, batch_id=batch_id))
+async def _results(
+    connection: AsyncConnection, tally: Tally, outline: Sequence[Stored]
+) -> list[RowResult] | None:
+    """None if any of the rows has been retried or replaced since it was outlined."""
+    if not outline:
+        return []
+    places = [(row.position, row.task_id) for row in outline]
+    query = sa.select(*_RESULT).where(tally.rows_of([task_id for _, task_id in places]))
+    found = {(row.position, row.task_id): row for row in await connection.execute(query)}
+    if found.keys() != set(places):
+        return None
+    rows = [found[place] for place in places]
+    unstarted = await _cancelled_while_queued(connection, tally, rows)
+    return [
+        RowResult(
+            index=row.position,
+            task=outcome_of(row._mapping, batch_id=tally.batch.batch_id),
+            ran=not row.malformed and row.task_id not in unstarted,
+        )
+        for row in rows
+    ]
+
+
+async def _cancelled_while_queued(
+    connection: AsyncConnection, tally: Tally, rows: Sequence[Stored]
+) -> set[str]:
+    """Their task ids. Only the lack of a task tells them from rows that were cancelled at work."""
+    cancelled = {row.task_id for row in rows if row.state == RowState.CANCELLED}
+    if not cancelled:
+        return cancelled
+    keys = [ids.task_key(tally.tenant, task_id) for task_id in cancelled]
+    recorded = await connection.scalars(sa.select(tasks.c.task_id).where(tasks.c.key.in_(keys)))
+    return cancelled.difference(recorded)

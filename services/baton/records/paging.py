@@ -1,5 +1,10 @@
 """What every listing has in common."""
 
+from collections.abc import Iterable
+from typing import Any
+
+import sqlalchemy as sa
+
 from baton.core import limits
 from baton.core.errors import BatonError, Code
 
@@ -8,6 +13,18 @@ _DEFAULT_PAGE_SIZE = 100
 
 def page_size(requested: int) -> int:
     return min(requested or _DEFAULT_PAGE_SIZE, limits.MAX_PAGE_SIZE)
+
+
+def first_of(
+    queries: Iterable[sa.Select[*tuple[Any, ...]]], by: str, count: int, *, descending: bool = False
+) -> sa.CompoundSelect[*tuple[Any, ...]]:
+    """The first rows of several queries together, in the order of their column named `by`.
+
+    Each query stops early in its own range of an index. One with IN would sort all that it matched.
+    """
+    order = sa.desc(by) if descending else sa.asc(by)
+    heads = (query.order_by(order).limit(count).subquery().select() for query in queries)
+    return sa.union_all(*heads).order_by(order).limit(count)
 
 
 def bad_token() -> BatonError:

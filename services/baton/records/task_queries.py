@@ -6,12 +6,12 @@ from itertools import chain
 import sqlalchemy as sa
 
 from baton.records.database import Database
-from baton.records.paging import bad_token, page_size
+from baton.records.paging import bad_token, first_of, page_size
 from baton.records.task_rows import task_of
 from baton.records.task_tables import questions, tasks, trails
 from baton.records.trail_rows import unpack
 from baton.v1.event_pb2 import Event
-from baton.v1.task_pb2 import Question, Task
+from baton.v1.task_pb2 import Question, Task, TaskState
 from baton.v1.task_service_pb2 import (
     ListQuestionsRequest,
     ListQuestionsResponse,
@@ -20,6 +20,7 @@ from baton.v1.task_service_pb2 import (
 )
 
 _TRAIL_PAGE_ROWS = 64
+_STATES = [state for state in TaskState.values() if state]
 _SUMMARY = [column for column in tasks.c if not column.name.endswith("_json")]
 
 
@@ -34,14 +35,18 @@ async def find_task(database: Database, key: str) -> tuple[str, Task] | None:
 async def list_tasks(database: Database, tenant: str, request: ListRequest) -> ListResponse:
     size = page_size(request.page_size)
     query = sa.select(*_SUMMARY).where(tasks.c.tenant == tenant)
-    if request.state:
-        query = query.where(tasks.c.state == request.state)
-    if request.batch_id:
-        query = query.where(tasks.c.batch_id == request.batch_id)
     if request.page_token:
         query = query.where(tasks.c.run < request.page_token)
+    if request.batch_id:
+        query = query.where(tasks.c.batch_id == request.batch_id)
+    if request.state:
+        queries = [query.where(tasks.c.state == request.state)]
+    elif request.batch_id:  # A batch's tasks are indexed by state, and only then by run.
+        queries = [query.where(tasks.c.state == state) for state in _STATES]
+    else:
+        queries = [query]
     async with database.connect() as connection:
-        found = await connection.execute(query.order_by(tasks.c.run.desc()).limit(size + 1))
+        found = await connection.execute(first_of(queries, "run", size + 1, descending=True))
     rows = found.mappings().all()
     token = rows[size - 1]["run"] if len(rows) > size else ""
     return ListResponse(tasks=map(task_of, rows[:size]), next_page_token=token)

@@ -30,6 +30,7 @@ tasks = sa.Table(
     sa.Column("output_json", sa.Text, nullable=False),
     sa.Index(None, "tenant", "run"),
     sa.Index(None, "tenant", "state", "run"),
+    sa.Index(None, "tenant", "batch_id", "state", "run"),
 )
 """`state` is a baton.v1.TaskState. Runs sort by time of submission."""
 
@@ -44,6 +45,7 @@ trails = sa.Table(
 )
 """A row is the events numbered `first` to `last`: a baton.mesh.v1.Trail, compressed with zstd."""
 
+_WAITS = sa.text("question IS NOT NULL")
 questions = sa.Table(
     "questions",
     metadata,
@@ -54,6 +56,6 @@ questions = sa.Table(
     sa.Column("batch_id", sa.Text, nullable=False),
     sa.Column("asked_at_s", sa.Double, nullable=False),
     sa.Column("question", sa.LargeBinary),
-    sa.Index(None, "tenant", "asked_at_s"),
+    sa.Index(None, "tenant", "asked_at_s", sqlite_where=_WAITS, postgresql_where=_WAITS),
 )
 """`question` is a baton.v1.Question while it waits, and null once it has been answered."""

@@ -265,8 +265,11 @@ class RowResult(_message.Message):
 
     INDEX_FIELD_NUMBER: _builtins.int
     TASK_FIELD_NUMBER: _builtins.int
+    RAN_FIELD_NUMBER: _builtins.int
     index: _builtins.int
     """The row's position, from 0."""
+    ran: _builtins.bool
+    """False if the row was malformed, or cancelled while queued. No task then has its task_id."""
     @_builtins.property
     def task(self) -> _task_pb2.Task:
         """Its task, without title and times."""
@@ -276,10 +279,11 @@ class RowResult(_message.Message):
         *,
         index: _builtins.int = ...,
         task: _task_pb2.Task | None = ...,
+        ran: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["index", b"index", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["index", b"index", "ran", b"ran", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -627,7 +631,7 @@ class ListResultsRequest(_message.Message):
     """The last response's next_page_token."""
     @_builtins.property
     def states(self) -> _containers.RepeatedScalarFieldContainer[_task_pb2.TaskState.ValueType]:
-        """Only those in these states, if any are given."""
+        """Only those in these states, if any are given. Running is refused: such a row has no result."""
 
     def __init__(
         self,
@@ -657,7 +661,7 @@ class ListResultsResponse(_message.Message):
     """Empty on the last page."""
     @_builtins.property
     def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___RowResult]:
-        """Rows that have not ended are left out, so a page may be short or empty."""
+        """Rows that have not ended are left out. Only the last page, or one of large rows, is short."""
 
     def __init__(
         self,

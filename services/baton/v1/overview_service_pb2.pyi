@@ -59,14 +59,14 @@ class GetOverviewResponse(_message.Message):
     shortened: _builtins.bool
     """Whether the window was cut short, to hold only the newest 20,000 tasks."""
     running: _builtins.int
-    """How many have not ended."""
+    """How many of the tenant's tasks have not ended, however long ago they were submitted."""
     @_builtins.property
     def services(self) -> _containers.RepeatedCompositeFieldContainer[Global___ServiceLoad]:
         """Every service. These figures, like those at /metrics, cover all tenants."""
 
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp:
-        """The start of the window. The rest of this message is about the tenant's tasks since then."""
+        """The start of the window. Periods and failures are about the tenant's tasks since then."""
 
     @_builtins.property
     def end_time(self) -> _timestamp_pb2.Timestamp:

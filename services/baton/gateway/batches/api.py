@@ -12,6 +12,7 @@ from baton.gateway.callers import Caller
 from baton.gateway.patience import in_time
 from baton.gateway.quotas import Backlogs
 from baton.records import batch_queries, batch_uploads
+from baton.records.batch_tables import RowState
 from baton.records.batch_tally import Tally, changing, find_tally, unfinished_rows
 from baton.records.database import Database
 from baton.records.paging import bad_token, page_size
@@ -20,6 +21,7 @@ from baton.v1 import batch_service_pb2 as api
 from baton.v1.key_service_pb2 import ROLE_READ
 
 _POLL_S = 0.1
+_ENDS = frozenset(state.value for state in RowState if state.ended)
 
 
 def _at_rest(batch: api.Batch) -> bool:
@@ -127,16 +129,16 @@ class BatchApi:
         token = request.page_token or "0"
         if not (token.isascii() and token.isdigit() and len(token) < 19):
             raise bad_token()
+        states, size = set(request.states) or _ENDS, page_size(request.page_size)
+        if not states <= _ENDS:
+            raise BatonError(
+                Code.INVALID_INPUT,
+                "a result's state is succeeded, filtered, failed or cancelled. For rows that are "
+                "running, list the batch's tasks",
+            )
         async with self._database.connect() as connection:
             tally = await find_tally(connection, caller.tenant, request.batch_id)
-            positions = range(int(token), tally.batch.rows.total)[: page_size(request.page_size)]
-            results, stop = await batch_queries.read_results(
-                connection, tally, positions, gaps=True
-            )
-        return api.ListResultsResponse(
-            results=[r for r in results if not request.states or r.task.state in request.states],
-            next_page_token=str(stop) if positions and stop < tally.batch.rows.total else "",
-        )
+            return await batch_queries.list_results(connection, tally, states, int(token), size)
 
     async def stream_results(
         self, caller: Caller, request: api.StreamResultsRequest
@@ -152,11 +154,10 @@ class BatchApi:
                     # A run without gaps can be no longer than the count of rows that have ended.
                     ended = tally.batch.rows.total - unfinished_rows(tally.batch)
                     positions = range(start, min(tally.confirmed, ended))[: limits.MAX_PAGE_SIZE]
-                    results, start = await batch_queries.read_results(
-                        connection, tally, positions, gaps=False
-                    )
+                    results = await batch_queries.read_results(connection, tally, positions)
             seen = None if results else tally
             if results:
+                start = results[-1].index + 1
                 yield api.StreamResultsResponse(results=results)
             elif _at_rest(tally.batch):
                 return

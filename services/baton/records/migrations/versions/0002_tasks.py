@@ -29,6 +29,9 @@ def upgrade() -> None:
     )
     op.create_index("ix_tasks_tenant_run", "tasks", ["tenant", "run"])
     op.create_index("ix_tasks_tenant_state_run", "tasks", ["tenant", "state", "run"])
+    op.create_index(
+        "ix_tasks_tenant_batch_id_state_run", "tasks", ["tenant", "batch_id", "state", "run"]
+    )
     op.create_table(
         "trails",
         sa.Column("run", sa.Text, primary_key=True),
@@ -45,4 +48,11 @@ def upgrade() -> None:
         sa.Column("question", sa.LargeBinary),
     )
     op.create_index("ix_questions_run", "questions", ["run"])
-    op.create_index("ix_questions_tenant_asked_at_s", "questions", ["tenant", "asked_at_s"])
+    waits = sa.text("question IS NOT NULL")
+    op.create_index(
+        "ix_questions_tenant_asked_at_s",
+        "questions",
+        ["tenant", "asked_at_s"],
+        sqlite_where=waits,
+        postgresql_where=waits,
+    )
