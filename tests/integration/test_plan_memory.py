@@ -130,6 +130,9 @@ async def test_a_note_that_one_step_adds_is_found_by_the_next(start_stack):
         "find": {"tool": "memory.search", "args": {"query": "gate code", "k": 1}, "needs": "add"},
     }
 
-    [hit] = (await stack.run(steps)).output
+    task = await stack.run(steps)
 
+    [hit], [event] = task.output, await stack.events(task.task_id, "recalled")
+    assert event.step == "find"
+    assert json.loads(event.value_json) == [{"id": "gate", "kind": "note", "text": hit["text"]}]
     assert (hit["key"], hit["text"], hit["score"] > 0) == ("gate", "The gate code is 4711.", True)

@@ -11,6 +11,7 @@ from baton.runtime.job import Job
 from baton.runtime.methods import ADD_NOTES, SEARCH_NOTES
 from baton.sandbox import Execution, Sandbox
 from baton.v1.chat_pb2 import Message
+from baton.v1.event_pb2 import Event, Recalled
 from baton.v1.memory_service_pb2 import AddNotesRequest, Note, SearchNotesRequest
 
 
@@ -55,6 +56,8 @@ class JobHost:
             return []
         request = SearchNotesRequest(namespace=memory.namespace, query=query, k=k)
         found = await patiently(self._job.call, SEARCH_NOTES, request)
+        if notes := [{"id": hit.key, "kind": "note", "text": hit.text} for hit in found.hits]:
+            self._job.note(Event(recalled=Recalled()), self._job.store(notes, "what was recalled"))
         return [{"key": hit.key, "text": hit.text, "score": hit.score} for hit in found.hits]
 
     async def run_python(self, code: str) -> Execution:
