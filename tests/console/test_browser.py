@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 
 from playwright.async_api import expect
 
@@ -310,6 +311,64 @@ async def test_a_batch_is_paused_cancelled_retried_paged_and_downloaded(start_st
     await expect(listed).to_have_count(50)
     await link(page, "Next page").click()
     await expect(listed).to_have_count(4)
+
+
+async def test_a_batch_leads_to_its_own_tasks_and_says_how_each_row_ended(
+    start_stack, page, tmp_path
+):
+    stack = await start_stack(services=WITHOUT_MEMORY, tools=tools.MODULE)
+    echo = {"tool": tools.name("echo"), "args": {"value": "{{ input }}"}, "keep": "output != 1"}
+    ask = {"ask": "Sure?", "when": "steps.echo == 2"}
+    problem = "Unreadable. " * 20 + "That is all."
+    rows = [{"input": 0}, {"input": 1}, {"input": 2}, {"problem": problem}]
+    await stack.submit({"other": {"ask": "Not of the batch"}})
+    workflow = {"name": "Rows", "steps": {"echo": echo, "ask": ask}}
+    async with http(stack) as session:
+        work = {"workflow": json.dumps(workflow)}
+        opened = (await session.post("/v1/batches", json={"work": work})).json()
+        batch_id, sent = opened["batch"]["batch_id"], {"upload_id": opened["upload_id"]}
+        sent |= {"rows": rows, "last": True}
+        (await session.post(f"/v1/batches/{batch_id}/rows", json=sent)).raise_for_status()
+    await visit(page, stack, f"#/batches/{batch_id}")
+
+    results = region(page, "Results").locator("tbody tr")
+    await expect(results).to_contain_text(["verified", "Filtered by the step echo", problem])
+    await expect(results.get_by_role("link")).to_have_text(["0", "1"])
+    running, waiting = (
+        page.locator(".figures div", has_text=name).get_by_role("link")
+        for name in ("Running", "Waiting")
+    )
+    await expect(waiting).to_have_text("1")
+    await waiting.click()
+    await expect(page.get_by_role("article")).to_contain_text(["Sure?"])
+    await expect(page.get_by_role("article")).to_have_count(1)
+    await link(page, batch_id).click()
+    await running.click()
+    await expect(page.locator("tbody tr")).to_have_text([re.compile(r"Rows.*running")])
+    await link(page, "All").click()
+    await expect(page.locator("tbody tr")).to_have_count(3)
+    await expect(page.locator("tbody")).to_contain_text("verified")
+    await link(page, "Show all tasks").click()
+    await expect(page.locator("tbody tr")).to_have_count(4)
+
+
+async def test_submitting_a_form_again_after_a_lost_reply_starts_no_second_task(start_stack, page):
+    stack = await start_stack(services=("gateway",))
+    replies = []
+
+    async def lose_reply(route):
+        replies.append(await (await route.fetch()).json())
+        await route.abort()
+
+    await visit(page, stack, "#/submit")
+    await page.route("**/v1/tasks", lose_reply)
+    for typed in ("Go", "", " on"):
+        await page.locator("textarea[required]").press_sequentially(typed)
+        async with page.expect_event("requestfailed"):
+            await button(page, "Submit").click()
+        await expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+
+    assert [reply["created"] for reply in replies] == [True, False, True]
 
 
 async def test_the_page_needs_no_key_and_may_load_only_its_own_files(start_stack):

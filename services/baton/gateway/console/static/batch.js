@@ -1,6 +1,6 @@
 // One batch: its progress, its controls and its rows.
 
-import { get, path, post } from "./api.js";
+import { get, path, post, search } from "./api.js";
 import { progress, titleOf } from "./batches.js";
 import { fill, h } from "./dom.js";
 import { downloadResults } from "./download.js";
@@ -16,18 +16,21 @@ import {
   complaints,
   empty,
   figures,
+  filteredBy,
   heading,
   note,
   pager,
+  stateBadges,
   table,
   taskUrl,
 } from "./widgets.js";
 
 const ROW_COLUMNS = {
-  "#Row": ({ index, task }) => h("a", { href: taskUrl(task.task_id) }, count(index)),
-  State: ({ task }) => badge(task.state),
+  "#Row": ({ index, task, ran }) =>
+    ran ? h("a", { href: taskUrl(task.task_id) }, count(index)) : count(index),
+  State: ({ task }) => stateBadges(task),
   Input: ({ task }) => excerpt(task.input),
-  Result: ({ task }) => excerpt(task.error?.message ?? task.output ?? ""),
+  Result: resultOf,
 };
 const CAUSE_COLUMNS = {
   "#Rows": (cause) => count(cause.rows),
@@ -39,7 +42,7 @@ const CAUSE_COLUMNS = {
 export async function batchPage(view, { id, query, signal }) {
   const [head, summary, rows] = [h("div"), h("div.page"), h("div")];
   const [complaint, status] = [complaints(), h("p.note", { role: "status" })];
-  const filter = choices("State", batchUrl(id), "state", { All: "", ...ENDS }, query.state ?? "");
+  const filter = choices("State", batchUrl(id), "state", { All: "", ...ENDS }, query);
   const download = attempt(complaint, () =>
     downloadResults(id, signal, (news) => fill(status, news)),
   );
@@ -70,6 +73,13 @@ export async function batchPage(view, { id, query, signal }) {
   });
 }
 
+function resultOf({ task, ran }) {
+  // A row that never ran has no page on which to read the rest of its error.
+  if (!ran) return task.error ? h("p.words", task.error.message) : note("Never started.");
+  if (task.state === "filtered") return filteredBy(task.filtered_by);
+  return excerpt(task.error?.message ?? task.output ?? "");
+}
+
 function controls({ state, rows }, order) {
   const button = (label, verb, place = verb) =>
     h("button", { onclick: order(verb), "data-place": place }, label);
@@ -82,10 +92,12 @@ function controls({ state, rows }, order) {
 }
 
 function summaryOf(batch) {
-  const { rows, usage, causes, pause_reason } = batch;
+  const { batch_id, rows, usage, causes, pause_reason } = batch;
   const states = { Queued: "queued", Running: "running", Waiting: "waiting", ...ENDS };
   const counts = Object.entries(states).map(([name, state]) => [name, count(rows[state])]);
-  const inbox = h("a", { href: "#/inbox" }, "Some rows wait for an answer in the inbox.");
+  const link = (url, label, state) =>
+    h("a", { href: url + search({ batch: batch_id, state }) }, label);
+  const inbox = link("#/inbox", "Some rows wait for an answer in the inbox.");
   return [
     card(
       "Progress",
@@ -95,6 +107,8 @@ function summaryOf(batch) {
     ),
     figures({
       ...Object.fromEntries(counts),
+      Running: link("#/tasks", count(rows.running), "running"),
+      Waiting: link("#/inbox", count(rows.waiting)),
       Tokens: tokens(usage),
       Cost: amount(usage?.cost ?? 0),
     }),

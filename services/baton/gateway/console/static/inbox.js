@@ -4,13 +4,15 @@ import { get } from "./api.js";
 import { fill, h, keyed } from "./dom.js";
 import { poll } from "./live.js";
 import { questionCard } from "./question.js";
-import { empty, heading, pager } from "./widgets.js";
+import { batchScope, empty, heading, pager } from "./widgets.js";
 
 export async function inboxPage(view, { query, signal }) {
   const [list, foot] = [h("div.page"), h("div")];
-  fill(view, heading("Inbox"), list, foot);
+  const scope = batchScope(query.batch, h("a", { href: "#/inbox" }, "Show all questions"));
+  fill(view, heading("Inbox"), scope, list, foot);
   await poll(signal, async () => {
-    const page = await get("questions", { page_size: 25, page_token: query.page }, signal);
+    const request = { batch_id: query.batch, page_size: 25, page_token: query.page };
+    const page = await get("questions", request, signal);
     keyed(list, new Map(page.questions.map((each) => [each.question_id, each])), questionCard);
     const advice = "Tool calls that need approval, and questions from ask steps, appear here.";
     const none = !page.questions.length && h("div.card", empty("Nothing waits for you", advice));

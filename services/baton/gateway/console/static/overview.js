@@ -33,7 +33,7 @@ const ROLES = {
 
 export async function overviewPage(view, { query, signal }) {
   const [totals, map, chart, causes] = [h("div"), h("div.scroll"), h("div.grow"), h("div")];
-  const windows = choices("Window", "#/overview", "window", WINDOWS, query.window ?? "");
+  const windows = choices("Window", "#/overview", "window", WINDOWS, query);
   const cards = h("div.pair", card("Services", map), card("Tasks ended", chart));
   let before;
   await poll(signal, async () => {

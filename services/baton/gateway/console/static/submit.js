@@ -13,6 +13,9 @@ export async function submitPage(view, { signal }) {
   const input = h("textarea.code", { rows: 4, placeholder: '{"text": "…"}', spellcheck: "false" });
   const complaint = complaints();
   let chosen;
+  // The same form has the same id, so that sending it again after a lost reply starts nothing.
+  let id = newId();
+  const oninput = () => (id = newId());
 
   function choose(kind) {
     chosen = kind;
@@ -31,6 +34,7 @@ export async function submitPage(view, { signal }) {
   const onsubmit = attempt(complaint, async () => {
     const work = { [chosen.name]: chosen.control.value };
     const { task_id } = await post("tasks", {
+      task_id: id,
       work,
       input: parseTyped(input.value.trim() || "{}", "The input"),
     });
@@ -45,7 +49,7 @@ export async function submitPage(view, { signal }) {
     complaint,
     h("div.actions", h("button.primary", "Submit")),
   ];
-  fill(view, heading("New task"), h("form.card", { onsubmit }, controls, names));
+  fill(view, heading("New task"), h("form.card", { onsubmit, oninput }, controls, names));
   // A key that may only submit gets no suggestions, and can still use the form.
   const { workflows } = await get("workflows", {}, signal).catch((error) => {
     if (error.code === "unauthenticated") throw error;
@@ -55,6 +59,12 @@ export async function submitPage(view, { signal }) {
     names,
     workflows.map(({ name }) => h("option", { value: name })),
   );
+}
+
+/** Not crypto.randomUUID, which a page served over plain HTTP lacks. */
+function newId() {
+  const bytes = crypto.getRandomValues(new Uint8Array(16));
+  return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
 }
 
 function kindsOfWork() {

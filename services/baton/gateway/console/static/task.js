@@ -12,14 +12,15 @@ import { timeline } from "./timeline.js";
 import { Trail } from "./trail.js";
 import {
   attempt,
-  badge,
   batchUrl,
   card,
   complaints,
   failure,
   figures,
+  filteredBy,
   heading,
   note,
+  stateBadges,
   value,
 } from "./widgets.js";
 
@@ -83,8 +84,7 @@ export async function taskPage(view, { id, signal }) {
 }
 
 function summaryOf(task, cancel) {
-  const { state, usage, verified, batch_id } = task;
-  const checked = state === "succeeded" && badge(verified ? "verified" : "unverified");
+  const { state, usage, batch_id } = task;
   const actions = h(
     "div.actions",
     state === "running" && h("button", { onclick: cancel }, "Cancel"),
@@ -93,7 +93,7 @@ function summaryOf(task, cancel) {
   return [
     h(
       "div",
-      heading(task.title || "Untitled", badge(state), checked, actions),
+      heading(task.title || "Untitled", stateBadges(task), actions),
       note(h("code", task.task_id), ` · ${date(task.submit_time)}`, batch),
     ),
     task.error && failure(task.error),
@@ -108,6 +108,6 @@ function summaryOf(task, cancel) {
 
 function resultOf({ state, output, filtered_by }) {
   if (state === "succeeded") return value(output);
-  if (state === "filtered") return note("Filtered by the step ", h("code", filtered_by), ".");
+  if (state === "filtered") return filteredBy(filtered_by);
   return note(state === "running" ? "None yet." : "The task ended without one.");
 }

@@ -21,6 +21,21 @@ export const note = (...content) => h("p.note", content);
 export const value = (shown) => h("pre", text(shown));
 export const folded = (title, ...content) => h("details", h("summary", title), content);
 
+/** How a task stands, and for one that succeeded, whether checks vouch for it. */
+export function stateBadges({ state, verified }) {
+  const checked = state === "succeeded" && [" ", badge(verified ? "verified" : "unverified")];
+  return [badge(state), checked];
+}
+
+export const filteredBy = (step) => note("Filtered by the step ", h("code", step), ".");
+
+/** Says that a list is of one batch. `everything` is a link to the whole list. */
+export function batchScope(batch, everything) {
+  if (!batch) return null;
+  const link = h("a", { href: batchUrl(batch) }, h("code", batch));
+  return note("Only those of the batch ", link, " · ", everything);
+}
+
 export function failure({ code, step, message }) {
   return h("div.failure", h("code", code), step && [" at ", h("code", step)], h("p", message));
 }
@@ -41,10 +56,10 @@ export function table(items, columns) {
 }
 
 /** Links that each set one parameter of the page's address, from {label: value}. */
-export function choices(label, url, name, options, chosen) {
+export function choices(label, url, name, options, query) {
   const link = ([title, option]) => {
-    const current = option === chosen && "true";
-    return h("a", { href: url + search({ [name]: option }), "aria-current": current }, title);
+    const href = url + search({ ...query, page: "", [name]: option });
+    return h("a", { href, "aria-current": option === (query[name] ?? "") && "true" }, title);
   };
   return h("nav.choices", { "aria-label": label }, Object.entries(options).map(link));
 }
