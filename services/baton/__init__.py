@@ -10,18 +10,30 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from baton.client.asynchronous import AsyncClient
     from baton.client.blocking import Client
-    from baton.client.results import Task
+    from baton.client.views import Batch, Question, Task
     from baton.core.errors import BatonError
     from baton.stack.running import run
     from baton.tools.tool import ToolContext, tool
 
-__all__ = ["AsyncClient", "BatonError", "Client", "Task", "ToolContext", "run", "tool"]
+__all__ = [
+    "AsyncClient",
+    "Batch",
+    "BatonError",
+    "Client",
+    "Question",
+    "Task",
+    "ToolContext",
+    "run",
+    "tool",
+]
 
 _MODULES = {
     "AsyncClient": "baton.client.asynchronous",
+    "Batch": "baton.client.views",
     "BatonError": "baton.core.errors",
     "Client": "baton.client.blocking",
-    "Task": "baton.client.results",
+    "Question": "baton.client.views",
+    "Task": "baton.client.views",
     "ToolContext": "baton.tools.tool",
     "run": "baton.stack.running",
     "tool": "baton.tools.tool",

@@ -7,6 +7,7 @@ import pytest
 
 from baton import BatonError
 from baton.client.rows import Source
+from baton.client.views import RowCounts
 from baton.client.work import prepare
 from baton.core import limits
 from baton.core.errors import Code
@@ -18,6 +19,7 @@ from baton.records.database import open_database
 from baton.records.task_tables import tasks
 from baton.v1 import batch_service_pb2 as api
 from baton.v1.key_service_pb2 import ROLE_SUBMIT
+from tests.gateway.calling import http
 from tests.support.model_server import Fault, last_text
 from tests.support.waiting import until
 
@@ -70,7 +72,7 @@ async def counts_reach(stack, batch_id, **wanted):
 
 
 async def test_every_row_has_one_result_in_order_and_is_counted_once(
-    start_stack, database_url, tmp_path
+    start_stack, database_url, tmp_path, monkeypatch
 ):
     stack = await start_stack(last_text, database={"url": database_url}, workers=NARROW)
     path = tmp_path / "rows.jsonl"
@@ -89,23 +91,38 @@ async def test_every_row_has_one_result_in_order_and_is_counted_once(
         "failed",
     ] * 6
     assert len({row["task_id"] for row in rows}) == 30
+    assert [row["filtered_by"] for row in rows[:3]] == [None, None, "say"]
     assert rows[8]["error"]["message"].startswith("line 9: invalid JSON")
     assert await results(stack, batch_id, follow=False, states=["filtered"]) == rows[2::5]
     batch = await stack.client.get_batch(batch_id)
-    assert batch.state == api.BATCH_STATE_FINISHED
-    assert batch.rows == api.RowCounts(total=30, succeeded=6, filtered=6, failed=18)
+    assert batch.state == "finished"
+    assert batch.rows == RowCounts._of(api.RowCounts(total=30, succeeded=6, filtered=6, failed=18))
     assert batch.usage.input_tokens == stack.model.input_tokens
     assert {(cause.code, cause.step, cause.rows) for cause in batch.causes} == {
         ("check_failed", "say", 6),
         ("template_failed", "say", 6),
-        ("invalid_input", "", 6),
-        ("", "say", 6),
+        ("invalid_input", None, 6),
+        (None, "say", 6),
     }
 
     async with open_database(stack.settings) as database, database.begin() as connection:
         again = (await connection.execute(tasks.select())).mappings().all()
         await record_outcomes(connection, again, [])
     assert await stack.client.get_batch(batch_id) == batch
+
+    async with http(stack) as session:
+
+        async def page(**query):
+            found = (await session.get(f"/v1/batches/{batch_id}/results", params=query)).json()
+            return [(r["index"], r["ran"]) for r in found["results"]], found["next_page_token"]
+
+        assert await page(states="failed", page_size=2) == ([(1, True), (3, False)], "4")
+        last = await page(states=["filtered", "succeeded"], page_size=3, page_token="21")
+        assert last == ([(22, True), (25, True), (27, True)], "")
+        monkeypatch.setattr(limits, "BATCH_PAGE_BYTES", 1)
+        assert await page(states="filtered") == ([(2, True)], "3")
+        refused = await session.get(f"/v1/batches/{batch_id}/results?states=running")
+        assert "list the batch's tasks" in refused.json()["message"]
 
 
 async def test_a_rerun_keeps_the_results_of_exactly_the_unchanged_rows(
@@ -189,6 +206,9 @@ async def test_pausing_lets_rows_under_way_finish_and_cancelling_ends_all(start_
 
     states = [row["state"] for row in await results(stack, batch_id)]
     assert states == ["succeeded"] * WINDOW + ["cancelled"] * (40 - WINDOW)
+    async with http(stack) as session:
+        listed = (await session.get(f"/v1/batches/{batch_id}/results")).json()["results"]
+    assert [row["index"] for row in listed if row["ran"]] == list(range(2 * WINDOW))
     await until(stack.broker_is_clear)
 
 
@@ -216,7 +236,7 @@ async def test_a_batch_pauses_itself_when_all_fails_but_not_for_a_cluster(start_
 
     batch_id = await stack.client.submit_batch(workflow=say(), rows=inputs(["bad"] * 500))
     batch = [each async for each in stack.client.watch_batch(batch_id)][-1]
-    assert batch.state == api.BATCH_STATE_PAUSED
+    assert batch.state == "paused"
     assert "no such thing" in batch.pause_reason
     assert batch.rows.failed <= limits.BATCH_STRIKES + WINDOW
 

@@ -1,6 +1,7 @@
 """What is made of a batch's results: exploded rows, training data and the closing summary."""
 
 from baton.cli.progress import summary
+from baton.client import views
 from baton.formats.selection import exploded
 from baton.formats.training import Trajectories, chat_row, pair_row
 from baton.v1.batch_service_pb2 import BATCH_STATE_FINISHED, Batch, Cause, RowCounts
@@ -72,7 +73,7 @@ def test_the_summary_groups_failures_by_cause_and_filtered_rows_by_step():
         ],
     )
 
-    assert summary(batch).splitlines() == [
+    assert summary(views.Batch._of(batch)).splitlines() == [
         "batch b1 finished: 1,200 succeeded, 6 filtered, 3 failed [model calls: 0, tokens: 0]",
         r"  3 failed at draft (timeout), such as: too \x1b[2J slow",
         "  6 filtered by screen",

@@ -1,7 +1,6 @@
 """Users: they keep tasks in flight, repeat requests that fail, and settle unknown outcomes."""
 
 import asyncio
-import json
 import time
 from collections import Counter
 from contextlib import asynccontextmanager, suppress
@@ -92,7 +91,7 @@ class Load:
         self.doubts.add(question.question_id)
         with suppress(BatonError):  # It is still listed if the answer did not arrive.
             if paid:
-                value = json.loads(question.arguments_json)["value"]
+                value = question.arguments["value"]
                 await self._client.answer(question.question_id, value)
             else:
                 self.approvals[question.task_id] += is_new

@@ -17,6 +17,7 @@ def result(index, output, **changes):
         "output": output,
         "verified": True,
         "error": None,
+        "filtered_by": None,
         "usage": {"model_calls": 1, "input_tokens": 2, "output_tokens": 3, "cost": 0.5},
     } | changes
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 import stat
 import subprocess
 import sys
@@ -42,10 +43,12 @@ async def test_a_users_commands_go_on_working_once_there_is_a_key(start_stack, b
     key_id, *listed = (await baton(stack, "keys", "list")).split()
     async with http(stack, secret.strip()) as api:
         before = await api.get("/v1/tasks")
+        shown = json.loads(await baton(stack, "keys", "list", "--json"))
         await baton(stack, "keys", "revoke", key_id)
         after = await api.get("/v1/tasks")
 
     assert listed == ["active", "acme", "submit,read", "nightly"]
+    assert (shown["roles"], shown["revoke_time"]) == (["submit", "read"], None)
     assert (before.status_code, after.status_code) == (200, 401)
     assert stat.S_IMODE((stack.settings.data_dir / "gateway.address").stat().st_mode) == 0o600
     with pytest.raises(BatonError, match="no role 'write'"):
@@ -53,12 +56,17 @@ async def test_a_users_commands_go_on_working_once_there_is_a_key(start_stack, b
 
 
 def test_so_do_those_on_a_private_stack(tmp_path):
+    taken = socket.create_server(("127.0.0.1", 0))
+    (tmp_path / "baton.yaml").write_text(f"workers: {{http: '127.0.0.1:{taken.getsockname()[1]}'}}")
+
     def keys(*words):
         command = [sys.executable, "-m", "baton", "keys", *words]
-        return subprocess.check_output(command, cwd=tmp_path, text=True)
+        return subprocess.check_output(command, cwd=tmp_path, text=True, umask=0o022)
 
-    assert keys("create").startswith("baton_")
-    assert keys("list").split()[1:] == ["active", "default", "submit,read"]
+    with taken:
+        assert keys("create").startswith("baton_")
+        assert keys("list").split()[1:] == ["active", "default", "submit,read"]
+    assert stat.S_IMODE((tmp_path / ".baton").stat().st_mode) == 0o700
 
 
 async def test_a_workflow_comes_back_as_it_was_registered(start_stack, baton, tmp_path):
@@ -68,6 +76,7 @@ async def test_a_workflow_comes_back_as_it_was_registered(start_stack, baton, tm
 
     assert await baton(stack, "workflows", "register", "w.yaml", "--name", "greet") == "greet@1\n"
     assert (await baton(stack, "workflows", "list")).startswith("greet@1  ")
+    assert json.loads(await baton(stack, "workflows", "list", "--json"))["version"] == 1
     assert await baton(stack, "workflows", "get", "greet") == text
 
 

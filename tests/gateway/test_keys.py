@@ -68,7 +68,9 @@ async def test_another_gateway_learns_of_a_key_at_once_and_of_its_revocation_soo
         await operator.revoke_key(made.key.key_id)
         await becomes(other, made.secret, 401)
         [listed] = await operator.list_keys()
-        assert (listed.tenant, listed.HasField("revoke_time")) == ("acme", True)
+        assert (listed.tenant, listed.roles) == ("acme", ("submit", "read"))
+        assert listed.revoke_time >= listed.create_time
+        assert made.secret not in repr(made)
 
 
 async def test_a_revocation_ends_a_stream_that_is_open(start_stack):

@@ -4,7 +4,6 @@ import pytest
 
 from baton import BatonError
 from baton.runtime import streams
-from baton.v1.task_pb2 import QUESTION_KIND_OUTCOME_UNKNOWN
 from tests.integration.test_tool_loop import calls_then_reports
 from tests.support import tools
 from tests.support.waiting import until
@@ -59,7 +58,7 @@ async def test_an_approval_covers_one_call_across_a_restart(start_stack, nats_se
     await until(holds_nothing)
     await stack.stop()
     await stack.start(["gateway", "recorder"])
-    first, second = sorted(await stack.questions(2), key=lambda question: question.arguments_json)
+    first, second = sorted(await stack.questions(2), key=lambda question: str(question.arguments))
     await stack.client.approve(first.question_id)
     await stack.client.deny(second.question_id, "too much")
     await stack.stop()
@@ -158,7 +157,7 @@ async def test_any_other_interrupted_call_waits_for_a_person(
 
     [question] = await stack.questions()
     assert (question.kind, question.tool, amounts(ledger)) == (
-        QUESTION_KIND_OUTCOME_UNKNOWN,
+        "outcome_unknown",
         PAY,
         [7],
     )

@@ -11,7 +11,6 @@ import pytest
 
 from baton.core import limits
 from baton.stack.services import SERVICES
-from baton.v1.task_pb2 import QUESTION_KIND_OUTCOME_UNKNOWN
 from tests.chaos import work
 from tests.chaos.audit import Findings
 from tests.chaos.bank import read_book
@@ -246,7 +245,7 @@ async def test_a_side_effect_cut_short_is_repeated_only_if_idempotent_or_approve
     await executor.start()
     assert (await client.wait("idempotent")).output == "paid 5"
     questions = await until(both_in_doubt)
-    assert {question.kind for question in questions.values()} == {QUESTION_KIND_OUTCOME_UNKNOWN}
+    assert {question.kind for question in questions.values()} == {"outcome_unknown"}
     assert len(keys("answered")) == len(keys("approved")) == 1
 
     await client.answer(questions["answered"].question_id, "it went through")

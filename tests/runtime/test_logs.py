@@ -33,6 +33,13 @@ def test_baton_and_its_libraries_share_one_stream_of_json_on_stderr(capsys):
     assert theirs.items() >= {"event": "2 retries", "logger": "library"}.items()
 
 
+def test_a_plain_warning_has_no_time_and_no_password(capsys):
+    configure_logs(LogSettings(), plain=True)
+    structlog.get_logger().warning("it is away", url="nats://u:p@a")
+
+    assert capsys.readouterr().err == "warning: it is away (url='nats://u:***@a')\n"
+
+
 @pytest.mark.parametrize("form", ["text", "json"])
 def test_passwords_are_kept_out_of_messages_fields_and_tracebacks(capsys, form):
     configure_logs(LogSettings(format=form))

@@ -4,6 +4,7 @@ import asyncio
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import typer
@@ -15,14 +16,13 @@ from baton.cli.progress import Progress, summary
 from baton.cli.questions import Prompter
 from baton.cli.terminal import one_line, tell
 from baton.client.asynchronous import AsyncClient
-from baton.client.batches import Result
-from baton.client.results import state_number
+from baton.client.results import Result, end_number
 from baton.client.uploads import cut_short
+from baton.client.views import Batch
 from baton.core import jsonvalue
 from baton.core.errors import BatonError, Code
 from baton.formats.results import write_results
 from baton.formats.selection import exploded, path_in_output
-from baton.v1.batch_service_pb2 import BATCH_STATE_FINISHED, BATCH_STATE_PAUSED, Batch
 
 _TICK_S = 0.25
 _QUESTIONS_SHOWN = 20
@@ -36,7 +36,7 @@ Sink = Callable[[Result], None]
 def result_sink(output: Path | None, only: Sequence[str], explode: str | None) -> Iterator[Sink]:
     """Where result rows go. A file is replaced only if the block ends without an exception."""
     for state in only:
-        state_number(state)
+        end_number(state)
     path = None if explode is None else path_in_output(explode)
     with write_results(output) as writer:
 
@@ -84,7 +84,7 @@ async def attend(
         progress.erase()
     batch = await client.get_batch(batch_id)
     tell(summary(batch))
-    if batch.state == BATCH_STATE_PAUSED:
+    if batch.state == "paused":
         tell(
             f"To carry on: baton resume {batch_id}\n"
             f"To run the failed rows again too: baton retry {batch_id}\n"
@@ -97,15 +97,14 @@ async def attend(
 
 
 def exit_status(batch: Batch) -> int:
-    return int(batch.state != BATCH_STATE_FINISHED or batch.rows.failed + batch.rows.cancelled > 0)
+    return int(batch.state != "finished" or batch.rows.failed + batch.rows.cancelled > 0)
 
 
 async def _leave(client: AsyncClient, batch_id: str, *, private: bool) -> None:
     with suppress(BatonError, TimeoutError):
         async with asyncio.timeout(_PAUSE_S):
             batch = await (client.pause_batch if private else client.get_batch)(batch_id)
-            batch.ClearField("pause_reason")
-            tell(summary(batch))
+            tell(summary(replace(batch, pause_reason=None)))
             if private or not batch.sealed:
                 tell("Run the same command again to carry on.")
             else:

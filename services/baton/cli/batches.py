@@ -23,7 +23,7 @@ def status(
 ) -> None:
     """Say how a batch stands, or list the latest batches."""
     from baton.cli.progress import listing, summary
-    from baton.v1.batch_service_pb2 import Batch
+    from baton.client.views import Batch
 
     def print_batch(batch: Batch) -> None:
         if as_json:

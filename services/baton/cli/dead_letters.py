@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from baton.cli.options import Config, flag
+from baton.cli.options import AsJson, Config, flag
 from baton.cli.session import run_until_signal, settings_for
-from baton.cli.terminal import one_line, tell
+from baton.cli.terminal import one_line, print_result, tell
 from baton.core.errors import BatonError, Code
 
 if TYPE_CHECKING:
@@ -19,16 +19,24 @@ app = typer.Typer(help="List and replay messages that were set aside.", no_args_
 
 
 @app.command("list")
-def list_letters(config: Config = None) -> None:
+def list_letters(as_json: AsJson = False, config: Config = None) -> None:
     """List dead letters, oldest first: number, subject, task and cause."""
+    from baton.core import jsonvalue
     from baton.runtime.dead_letters import read_letters, task_of
 
     async def print_letters(settings: "Settings") -> None:
         async with _broker(settings) as bus:
             async for letter in read_letters(bus):
-                task_id = await task_of(bus, letter) or "-"
-                fields = (str(letter.number), letter.subject, task_id, letter.cause)
-                print(*(one_line(field, 500) for field in fields), sep="  ")
+                fields = {
+                    "number": letter.number,
+                    "subject": letter.subject,
+                    "task_id": await task_of(bus, letter) or None,
+                    "cause": letter.cause,
+                }
+                if as_json:
+                    print_result(jsonvalue.dumps(fields))
+                else:
+                    print(*(one_line(str(each or "-"), 500) for each in fields.values()), sep="  ")
 
     run_until_signal(print_letters(settings_for(config)))
 
@@ -60,7 +68,9 @@ async def _broker(settings: "Settings") -> AsyncIterator["Bus"]:
     from baton.runtime.bus import connect
     from baton.runtime.private_broker import private_broker
     from baton.runtime.streams import declare_streams
+    from baton.stack.private import make_data_folder
 
+    make_data_folder(settings)
     async with AsyncExitStack() as stack:
         url = settings.nats.url or await stack.enter_async_context(
             private_broker(settings.data_dir / "nats", settings.nats)

@@ -10,7 +10,7 @@ from baton.cli import trails
 from baton.cli.questions import Prompter
 from baton.cli.terminal import tell
 from baton.client.asynchronous import AsyncClient
-from baton.client.results import Task
+from baton.client.views import Question, Task
 from baton.client.work import Prepared
 from baton.core.errors import BatonError
 
@@ -29,7 +29,7 @@ async def follow(client: AsyncClient, prepared: Prepared, *, quiet: bool = False
                         Text.assemble((f"{event.step}: " if event.step else "", "bold"), line)
                     )
                 if event.HasField("asked"):
-                    prompter.add(event.asked)
+                    prompter.add(Question._of(event.asked))
                 elif event.HasField("answered"):
                     prompter.withdraw(event.answered.question_id)
     except asyncio.CancelledError:

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from baton.cli.options import Config, Server
+from baton.cli.options import AsJson, Config, Server
 from baton.cli.session import with_client
-from baton.cli.terminal import one_line, tell
+from baton.cli.terminal import one_line, print_json, tell
 
 app = typer.Typer(help="Create, list and revoke API keys.", no_args_is_help=True)
 
@@ -42,16 +42,17 @@ def create(
 @app.command("list")
 def list_keys(
     tenant: Annotated[str, typer.Option(metavar="NAME", help="Only this tenant's.")] = "",
+    as_json: AsJson = False,
     server: Server = None,
     config: Config = None,
 ) -> None:
     """List keys, oldest first: id, state, tenant, roles and name."""
-    from baton.client.keys import ROLES
-
     for key in with_client(config, server, lambda client: client.list_keys(tenant=tenant)):
-        state = "revoked" if key.HasField("revoke_time") else "active"
-        roles = ",".join(word for word, role in ROLES.items() if role in key.roles)
-        print(f"{key.key_id}  {state:7}  {one_line(key.tenant)}  {roles}  {one_line(key.name)}")
+        if as_json:
+            print_json(key)
+        else:
+            state, roles = "revoked" if key.revoke_time else "active", ",".join(key.roles)
+            print(f"{key.key_id}  {state:7}  {one_line(key.tenant)}  {roles}  {one_line(key.name)}")
 
 
 @app.command()

@@ -7,7 +7,7 @@ import typer
 
 from baton.cli.options import AsJson, Config, Namespace, Server, flag
 from baton.cli.session import with_client
-from baton.cli.terminal import one_line, print_result, tell
+from baton.cli.terminal import one_line, print_json, tell
 
 if TYPE_CHECKING:
     from baton.client.asynchronous import AsyncClient
@@ -67,14 +67,12 @@ def search(
     config: Config = None,
 ) -> None:
     """Print the notes that match best: score, key and text."""
-    from baton.core import jsonvalue
-
     found = with_client(
         config, server, lambda c: c.search_notes(query, k=k, namespace=namespace), _SERVICES
     )
     for hit in found.hits:
         if as_json:
-            print_result(jsonvalue.dumps({"key": hit.key, "text": hit.text, "score": hit.score}))
+            print_json(hit)
         else:
             print(f"{hit.score:.2f}  {one_line(hit.key)}  {one_line(hit.text)}")
     if found.stale:
@@ -90,20 +88,14 @@ def list_entries(
     config: Config = None,
 ) -> None:
     """List entries, oldest first: id, kind, times helped, key and text."""
-    from baton.client.memory import KINDS
-    from baton.core import jsonvalue
-
-    words = {number: word for word, number in KINDS.items()}
-    shown = ("id", "key", "text", "detail", "source", "helped", "failed")
 
     async def print_entries(client: "AsyncClient") -> None:
         async for entry in client.list_memory(kind=kind, namespace=namespace):
             if as_json:
-                fields = {name: getattr(entry, name) for name in shown}
-                print_result(jsonvalue.dumps({"kind": words[entry.kind], **fields}))
+                print_json(entry)
             else:
                 about = f"{one_line(entry.key, 40)}  {one_line(entry.text, 80)}"
-                print(f"{entry.id}  {words[entry.kind]:6}  {entry.helped}  {about}")
+                print(f"{entry.id}  {entry.kind:6}  {entry.helped}  {about}")
 
     with_client(config, server, print_entries, _SERVICES)
 

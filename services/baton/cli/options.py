@@ -34,6 +34,23 @@ Processes = Annotated[
     ),
 ]
 Namespace = Annotated[str, typer.Option(metavar="NAME", help="Which memory to use.")]
+Checks = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--check", metavar="KIND:TEXT", help="A check on a goal's answer, such as regex:^[0-9]+$."
+    ),
+]
+Schema = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A JSON Schema of a goal's answer.")
+]
+NoMemory = Annotated[
+    bool,
+    flag(
+        "--no-memory",
+        "Neither recall nor keep plans and lessons. memory.search finds nothing, and memory.add "
+        "fails.",
+    ),
+]
 AsJson = Annotated[bool, flag("--json", "Print each as a line of JSON.")]
 Listed = Annotated[int, typer.Option(min=1, metavar="N", help="List at most this many.")]
 TaskId = Annotated[str, typer.Argument(metavar="TASK", help="The task's id.")]
@@ -46,7 +63,10 @@ Output = Annotated[
 ]
 Only = Annotated[
     list[str] | None,
-    typer.Option(metavar="STATE", help="Write only rows in this state. May be repeated."),
+    typer.Option(
+        metavar="STATE",
+        help="Write only those succeeded, filtered, failed or cancelled. May be repeated.",
+    ),
 ]
 Explode = Annotated[
     str | None,

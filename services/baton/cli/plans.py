@@ -5,25 +5,30 @@ from typing import Annotated
 
 import typer
 
-from baton.cli.options import Config, Server
+from baton.cli.options import Checks, Config, Namespace, NoMemory, Schema, Server
 from baton.cli.session import run_until_signal, settings_for, with_client
 from baton.cli.terminal import print_result, tell
 
 
 def plan(
     goal: Annotated[str, typer.Argument(metavar="GOAL", help="What to plan for.")],
+    *,
+    checks: Checks = None,
+    schema: Schema = None,
+    namespace: Namespace = "",
+    no_memory: NoMemory = False,
     server: Server = None,
     config: Config = None,
 ) -> None:
     """Print the planner's plan for a goal, as a workflow to edit and run."""
     from baton.cli.following import follow
-    from baton.cli.work_flags import check_goal
+    from baton.cli.work_flags import check_goal, options_of
     from baton.client.work import prepare
     from baton.core.plan import Plan
     from baton.formats.workflow import write_workflow
 
     check_goal(goal)
-    prepared = prepare(goal)
+    prepared = prepare(goal, **options_of(checks, schema, namespace, no_memory=no_memory))
     prepared.work.plan_only = True
     task = with_client(config, server, lambda client: follow(client, prepared, quiet=True), None)
     if task.state != "succeeded":

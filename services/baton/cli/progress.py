@@ -9,29 +9,25 @@ from pathlib import Path
 
 from baton.cli.terminal import one_line, tell
 from baton.cli.trails import spent
+from baton.client.results import ENDS
+from baton.client.views import Batch
 from baton.core.errors import Code
-from baton.v1.batch_service_pb2 import Batch, BatchState
 
 _RATE_SPAN_S = 60.0
 _LOG_EVERY_S = 10.0
 _BAR_CELLS = 16
 _CAUSES_SHOWN = 10
-_ENDS = ("succeeded", "filtered", "failed", "cancelled")
-
-
-def _state_of(batch: Batch) -> str:
-    return BatchState.Name(batch.state).removeprefix("BATCH_STATE_").lower()
 
 
 def done_in(batch: Batch) -> int:
-    return sum(getattr(batch.rows, end) for end in _ENDS)
+    return sum(getattr(batch.rows, end) for end in ENDS)
 
 
 def listing(batch: Batch) -> str:
     """One line among others."""
     done = f"{done_in(batch):,}/{batch.rows.total:,}"
     about = f"{one_line(batch.title, 40)}  {one_line(Path(batch.name).name, 40)}"
-    return f"{batch.batch_id}  {_state_of(batch):9}  {done:>15}  {about}"
+    return f"{batch.batch_id}  {batch.state:9}  {done:>15}  {about}"
 
 
 def remedies(batch: Batch) -> list[str]:
@@ -46,12 +42,12 @@ def remedies(batch: Batch) -> list[str]:
 
 def summary(batch: Batch) -> str:
     """The counts, then failures by cause and filtered rows by step."""
-    counts = (f"{count:,} {field.name}" for field, count in batch.rows.ListFields()[1:])
-    standing = f"{_state_of(batch)}: {', '.join(counts) or 'no rows'}"
+    counts = (f"{n:,} {state}" for state, n in vars(batch.rows).items() if n and state != "total")
+    standing = f"{batch.state}: {', '.join(counts) or 'no rows'}"
     lines = [f"batch {batch.batch_id} {standing} [{', '.join(spent(batch.usage))}]"]
     causes = sorted(batch.causes, key=lambda cause: (not cause.code, -cause.rows))
     for cause in causes[:_CAUSES_SHOWN]:
-        step = one_line(cause.step, 60)
+        step = one_line(cause.step or "", 60)
         what = f"filtered by {step}"
         if cause.code:
             example = one_line(cause.example, 300)

@@ -7,19 +7,19 @@ from typing import Self
 
 from baton.cli.terminal import printable, tell
 from baton.client.asynchronous import AsyncClient
+from baton.client.views import Question
 from baton.core import jsonvalue, schemas
 from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
-from baton.v1.task_pb2 import QUESTION_KIND_APPROVAL, QUESTION_KIND_ASK, Question
 
 
 def describe(question: Question) -> str:
     """The question, with the whole of any call that it is about."""
     lines = [f"task {question.task_id}, step {question.step or 'goal'}: {question.text}"]
     if question.tool:
-        lines.append(f"  call: {question.tool} {question.arguments_json}")
-    if question.schema_json:
-        lines.append(f"  the answer's schema: {question.schema_json}")
+        lines.append(f"  call: {question.tool} {jsonvalue.dumps(question.arguments)}")
+    if question.schema is not None:
+        lines.append(f"  the answer's schema: {jsonvalue.dumps(question.schema)}")
     return printable("\n".join(lines))
 
 
@@ -28,9 +28,9 @@ def how_to_answer(question: Question) -> str:
     approve, deny, answer = (
         f"baton {verb} {question.question_id}" for verb in ("approve", "deny", "answer")
     )
-    if question.kind == QUESTION_KIND_ASK:
+    if question.kind == "ask":
         return f"  {answer} VALUE"
-    if question.kind == QUESTION_KIND_APPROVAL:
+    if question.kind == "approval":
         return f"  {approve}\n  {deny}"
     return (
         f"  {approve}        # call it again\n"
@@ -41,8 +41,8 @@ def how_to_answer(question: Question) -> str:
 
 def value_of(question: Question | None, typed: str) -> Json:
     """Typed text is JSON where the question's schema calls for that, and otherwise stays text."""
-    schema = jsonvalue.loads(question.schema_json) if question and question.schema_json else None
-    is_ask = question is not None and question.kind == QUESTION_KIND_ASK
+    schema = question.schema if question else None
+    is_ask = question is not None and question.kind == "ask"
     if is_ask and (schema is None or not schemas.violation(schema, typed)):
         return typed
     try:
@@ -92,7 +92,7 @@ class Prompter:
             tell(how_to_answer(question))
 
     async def _reply(self, question: Question, typed: str) -> bool:
-        if question.kind == QUESTION_KIND_ASK:
+        if question.kind == "ask":
             await self._client.answer(question.question_id, value_of(question, typed))
         elif typed.lower() in ("y", "yes"):
             await self._client.approve(question.question_id)
@@ -104,9 +104,9 @@ class Prompter:
 
 
 def _cue(question: Question) -> str:
-    if question.kind == QUESTION_KIND_ASK:
+    if question.kind == "ask":
         return "Answer: "
-    return "Approve? [y/n] " if question.kind == QUESTION_KIND_APPROVAL else "Call it again? [y/n] "
+    return "Approve? [y/n] " if question.kind == "approval" else "Call it again? [y/n] "
 
 
 async def _read_line(cue: str) -> str | None:

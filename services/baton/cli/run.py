@@ -6,24 +6,27 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from baton.cli.options import (
+    Checks,
     Config,
     Detach,
     Explode,
     Namespace,
+    NoMemory,
     Only,
     Output,
     Processes,
+    Schema,
     Server,
     flag,
 )
-from baton.cli.session import connected, run_until_signal, settings_for
+from baton.cli.session import connected, lasting_server, run_until_signal, settings_for
 from baton.cli.terminal import print_result, tell
 from baton.core.errors import BatonError, Code
 
 if TYPE_CHECKING:
     from baton.cli.attending import Sink
-    from baton.client.results import Task
     from baton.client.rows import Source
+    from baton.client.views import Task
     from baton.client.work import Prepared
     from baton.config.settings import Settings
 
@@ -47,20 +50,10 @@ Input = Annotated[
 ]
 Limit = Annotated[int | None, typer.Option(min=0, metavar="N", help="Run only the first N rows.")]
 Fresh = Annotated[bool, flag("--fresh", "Forget the results of earlier runs.")]
-Checks = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--check", metavar="KIND:TEXT", help="A check on a goal's answer, such as regex:^[0-9]+$."
-    ),
-]
-Schema = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="A JSON Schema of a goal's answer.")
-]
 Budget = Annotated[
     list[str] | None,
     typer.Option(metavar="KEY=VALUE", help="A limit on each task, such as tokens=5000 or time=2m."),
 ]
-NoMemory = Annotated[bool, flag("--no-memory", "Neither recall nor keep plans and lessons.")]
 
 
 def run(
@@ -92,24 +85,20 @@ def run(
     from baton.client.work import prepare
     from baton.core import jsonvalue
 
-    if rows is None and (limit is not None or detach or only or explode):
-        raise BatonError(Code.INVALID_INPUT, "--limit, --only, --explode and --detach go with -i")
-    if processes and server:
-        raise BatonError(Code.INVALID_INPUT, "--processes is for a private stack, not a --server")
+    if rows is None and (limit is not None or fresh or detach or only or explode):
+        message = "--limit, --fresh, --only, --explode and --detach go with -i"
+        raise BatonError(Code.INVALID_INPUT, message)
     work_flags.check_goal(goal)
     work_flags.check_files(output, rows, workflow, schema)
     settings = settings_for(config, processes=processes)
-    prepared = prepare(
-        goal,
-        workflow=workflow,
-        workflow_name=workflow_name,
-        checks=[work_flags.check_of(check) for check in checks or ()],
-        schema=work_flags.schema_in(schema) if schema else None,
-        budget=work_flags.budget_of(budget or ()),
-        namespace=namespace,
-        read_memory=not no_memory,
-        write_memory=not no_memory,
-    )
+    server = server or lasting_server(settings)
+    if processes and server:
+        message = "--processes is for a private stack: give it to the server's `baton up` instead"
+        raise BatonError(Code.INVALID_INPUT, message)
+    options = work_flags.options_of(checks, schema, namespace, no_memory=no_memory)
+    options["budget"] = work_flags.budget_of(budget or ())
+    options["workflow"], options["workflow_name"] = workflow, workflow_name
+    prepared = prepare(goal, **options)
     if rows is None:
         work_flags.check_needs_no_input(prepared.plan)
     elif detach:

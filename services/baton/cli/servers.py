@@ -54,9 +54,10 @@ async def _serve(
 ) -> None:
     import structlog
 
-    from baton.stack.private import advertising
+    from baton.stack.private import advertising, make_data_folder
     from baton.stack.services import SERVICES, run_services
 
+    make_data_folder(settings)
     async with run_services(settings, names or SERVICES, pools) as running:
         shared = (
             advertising(settings, running.local) if running.local and not names else nullcontext()

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import typer
 
+from baton.cli.terminal import tell
+
 if TYPE_CHECKING:
     from baton.client.asynchronous import AsyncClient
     from baton.config.settings import Settings
@@ -22,19 +24,20 @@ RECORDS_ONLY = ("recorder", "gateway")
 def settings_for(
     config: Path | None, *, quiet: bool = True, processes: int | None = None
 ) -> "Settings":
-    """Load the configuration and set up logs. A quiet command shows only warnings by default."""
+    """Load the configuration and set up logs. By default a quiet command only warns, plainly."""
     from baton.config.load import load_settings
     from baton.config.settings import LogSettings
     from baton.runtime.logs import configure_logs
 
-    configure_logs(LogSettings(level="warning"))
+    configure_logs(LogSettings(level="warning"), plain=quiet)
     settings = load_settings(config)
     log, workers = settings.log, settings.workers
-    if quiet and "level" not in log.model_fields_set:
+    plain = quiet and "level" not in log.model_fields_set
+    if plain:
         log = log.model_copy(update={"level": "warning"})
     if processes:
         workers = workers.model_copy(update={"processes": processes})
-    configure_logs(log)
+    configure_logs(log, plain=plain)
     return settings.model_copy(update={"log": log, "workers": workers})
 
 
@@ -65,6 +68,15 @@ def run_until_signal(main: Coroutine[Any, Any, T]) -> T:
     return run_loop(supervised())
 
 
+def lasting_server(settings: "Settings") -> str | None:
+    """The address of a `baton up` on the data folder. If there is one, the user is told."""
+    from baton.stack.private import advertised, sharing_notice
+
+    if address := advertised(settings, lasting=True):
+        tell(sharing_notice(settings))
+    return address
+
+
 @asynccontextmanager
 async def connected(
     settings: "Settings", server: str | None, services: Collection[str] | None
@@ -72,7 +84,8 @@ async def connected(
     """A client of the named server, or else of a private stack of those services, or of all.
 
     A command that needs only some services shares a stack that is running on the data folder.
-    One that needs all does not, since that stack may stop before the work is done.
+    One that needs all does not, since that stack may stop before the work is done: it looks for
+    a `lasting_server` first.
     """
     from baton.client.asynchronous import AsyncClient
     from baton.stack.private import advertised, private_stack
@@ -91,6 +104,8 @@ def with_client(
 ) -> T:
     """Do something with a client, as a whole command."""
     settings = settings_for(config)
+    if services is None:
+        server = server or lasting_server(settings)
 
     async def main() -> T:
         async with connected(settings, server, services) as client:

@@ -37,13 +37,18 @@ def show(
 
 
 def list_tasks(
+    *,
     state: Annotated[
         str | None,
         typer.Option(
             metavar="STATE", help="Only those running, succeeded, filtered, failed or cancelled."
         ),
     ] = None,
+    batch_id: Annotated[
+        str | None, typer.Option("--batch", metavar="BATCH", help="Only this batch's rows.")
+    ] = None,
     limit: Listed = 20,
+    as_json: AsJson = False,
     server: Server = None,
     config: Config = None,
 ) -> None:
@@ -51,8 +56,11 @@ def list_tasks(
 
     async def print_tasks(client: "AsyncClient") -> None:
         count = 0
-        async for task in client.list(state=state):
-            print(f"{task.task_id}  {task.state:9}  {one_line(task.title, 60)}")
+        async for task in client.list(state=state, batch_id=batch_id):
+            if as_json:
+                print_json(task)
+            else:
+                print(f"{task.task_id}  {task.state:9}  {one_line(task.title, 60)}")
             if (count := count + 1) == limit:
                 break
 

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from google.protobuf.message import Message
 
+    from baton.client.views import View
+
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -26,12 +28,14 @@ def print_result(text: str) -> None:
     print(printable(text) if sys.stdout.isatty() else text)
 
 
-def print_json(message: "Message") -> None:
+def print_json(message: "Message | View") -> None:
     """Write a message as one line, in the JSON that the HTTP API gives for it."""
+    from baton.client.views import View, as_http
     from baton.core import jsonvalue
     from baton.formats.api_json import to_json
 
-    print_result(jsonvalue.dumps(to_json(message)))
+    shown = as_http(message) if isinstance(message, View) else to_json(message)
+    print_result(jsonvalue.dumps(shown))
 
 
 def tell(text: str) -> None:

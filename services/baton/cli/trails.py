@@ -6,11 +6,11 @@ from rich.text import Text
 from rich.tree import Tree
 
 from baton.cli.terminal import one_line, printable
-from baton.client.results import Task, Usage
+from baton.client.views import Task, Usage
 from baton.core import jsonvalue
 from baton.core.plan import Plan
 from baton.formats.workflow import write_workflow
-from baton.v1 import chat_pb2, event_pb2
+from baton.v1 import event_pb2
 from baton.v1.event_pb2 import Event
 
 _STEP_ENDINGS = {
@@ -87,7 +87,7 @@ def summary(task: Task) -> str:
     return printable(f"task {task.task_id} {text} [{', '.join(spent(task.usage))}]")
 
 
-def spent(usage: Usage | chat_pb2.Usage) -> list[str]:
+def spent(usage: Usage) -> list[str]:
     """Model calls, tokens and any cost."""
     tokens = usage.input_tokens + usage.output_tokens
     cost = [f"cost: {usage.cost:,.{4 if usage.cost >= 0.01 else 6}f}"] if usage.cost else []

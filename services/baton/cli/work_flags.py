@@ -1,22 +1,37 @@
-"""What the flags of `baton run` say about the work."""
+"""What the flags of `baton run` and `baton plan` say about the work."""
 
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import get_args
 
+from baton.client.work import WorkOptions
 from baton.core import jsonvalue
 from baton.core.errors import BatonError, Code
 from baton.core.graph import Graph
 from baton.core.jsonvalue import Json
-from baton.core.plan import Plan
+from baton.core.plan import CheckKind, Plan
 from baton.formats.yaml_file import read_yaml_text
 
-_CHECK_KINDS = ("regex", "expr", "python", "judge")
+_CHECK_KINDS = get_args(CheckKind)
 _FILE_SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", ".csv", ".tsv", ".parquet")
 _ONE_ROW = """for one row, echo '{"NAME": "VALUE"}' | baton run ... -i -"""
 
 
-def check_of(flag: str) -> dict[str, Json]:
+def options_of(
+    checks: Iterable[str] | None, schema: Path | None, namespace: str, *, no_memory: bool
+) -> WorkOptions:
+    """Those that shape a plan."""
+    return {
+        "checks": [_check_of(check) for check in checks or ()],
+        "schema": _schema_in(schema) if schema else None,
+        "namespace": namespace,
+        "read_memory": not no_memory,
+        "write_memory": not no_memory,
+    }
+
+
+def _check_of(flag: str) -> dict[str, Json]:
     kind, colon, text = flag.partition(":")
     if not colon or kind not in _CHECK_KINDS:
         message = f"--check is KIND:TEXT, where KIND is one of {', '.join(_CHECK_KINDS)}"
@@ -24,7 +39,7 @@ def check_of(flag: str) -> dict[str, Json]:
     return {kind: text.lstrip()}
 
 
-def schema_in(path: Path) -> Json:
+def _schema_in(path: Path) -> Json:
     try:
         return jsonvalue.loads(read_yaml_text(path, Code.INVALID_INPUT))
     except ValueError as error:
@@ -71,7 +86,9 @@ def check_needs_no_input(plan: Plan) -> None:
 
 def check_detach(server: str | None, *, writes: bool) -> None:
     if server is None:
-        message = "--detach needs a server to leave the batch with: give --server"
+        message = (
+            "--detach needs a server to leave the batch with: give --server, or start `baton up`"
+        )
         raise BatonError(Code.INVALID_INPUT, message)
     if writes:
         message = "--detach writes no results; get them later with `baton results`"

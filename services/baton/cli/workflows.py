@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from baton.cli.options import Config, Server
+from baton.cli.options import AsJson, Config, Server
 from baton.cli.session import with_client
-from baton.cli.terminal import print_result
+from baton.cli.terminal import print_json, print_result
 
 if TYPE_CHECKING:
     from baton.client.asynchronous import AsyncClient
@@ -30,13 +30,16 @@ def register(
 
 
 @app.command("list")
-def list_workflows(server: Server = None, config: Config = None) -> None:
+def list_workflows(as_json: AsJson = False, server: Server = None, config: Config = None) -> None:
     """List the latest version of each workflow."""
 
     async def print_workflows(client: "AsyncClient") -> None:
         async for workflow in client.list_workflows():
-            registered = workflow.create_time.ToDatetime()
-            print(f"{workflow.name}@{workflow.version}  {registered:%Y-%m-%d %H:%M} UTC")
+            if as_json:
+                print_json(workflow)
+            else:
+                registered = f"{workflow.create_time:%Y-%m-%d %H:%M} UTC"
+                print(f"{workflow.name}@{workflow.version}  {registered}")
 
     with_client(config, server, print_workflows)
 

@@ -9,14 +9,15 @@ from baton.client.batches import BatchCalls
 from baton.client.connection import Connection, FilePath
 from baton.client.keys import KeyCalls
 from baton.client.memory import MemoryCalls
-from baton.client.results import Task, state_number
+from baton.client.views import Question, Task
 from baton.client.work import Prepared, WorkOptions, prepare, to_json
 from baton.client.workflows import WorkflowCalls
 from baton.core import limits
 from baton.core.jsonvalue import Json
+from baton.formats.api_json import number_of
 from baton.v1 import task_service_pb2 as api
 from baton.v1.event_pb2 import Event
-from baton.v1.task_pb2 import Answer, Question
+from baton.v1.task_pb2 import Answer, TaskState
 
 
 class AsyncClient(BatchCalls, WorkflowCalls, MemoryCalls, KeyCalls):
@@ -95,9 +96,13 @@ class AsyncClient(BatchCalls, WorkflowCalls, MemoryCalls, KeyCalls):
             request.after = response.event.number
             yield response.event
 
-    async def list(self, *, state: str | None = None) -> AsyncIterator[Task]:
+    async def list(
+        self, *, state: str | None = None, batch_id: str | None = None
+    ) -> AsyncIterator[Task]:
         """Tasks, newest first, without their inputs and outputs."""
-        request = api.ListRequest(state=state_number(state)) if state else api.ListRequest()
+        request = api.ListRequest(batch_id=batch_id or "")
+        if state:
+            request.state = number_of(TaskState.DESCRIPTOR, state, "state")
         async for page in self._connection.pages(self._tasks.List, request):
             for task in page.tasks:
                 yield Task._of(task)
@@ -110,11 +115,11 @@ class AsyncClient(BatchCalls, WorkflowCalls, MemoryCalls, KeyCalls):
     async def pending(
         self, *, task_id: str | None = None, batch_id: str | None = None
     ) -> AsyncIterator[Question]:
-        """What waits for a person, oldest first, as `baton.v1.Question` messages."""
+        """What waits for a person, oldest first."""
         request = api.ListQuestionsRequest(task_id=task_id or "", batch_id=batch_id or "")
         async for page in self._connection.pages(self._tasks.ListQuestions, request):
             for question in page.questions:
-                yield question
+                yield Question._of(question)
 
     async def approve(self, question_id: str) -> None:
         """Let exactly the call in question be made."""

@@ -1,22 +1,18 @@
-"""The client's calls on batches. A batch's standing is a `baton.v1.Batch` message."""
+"""The client's calls on batches."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from contextlib import aclosing, asynccontextmanager
-from typing import TypeAlias, Unpack
+from typing import Unpack
 
 from baton.client.calls import Calls
-from baton.client.results import Task, result_row, state_number
+from baton.client.results import Result, end_number, result_row
 from baton.client.rows import Rows, Source
 from baton.client.uploads import Upload
+from baton.client.views import Batch, Task
 from baton.client.work import Workflow, WorkOptions, prepare
 from baton.core import limits
-from baton.core.jsonvalue import Json
 from baton.v1 import batch_service_pb2 as api
-from baton.v1.batch_service_pb2 import Batch
-
-Result: TypeAlias = dict[str, Json]
-"""A line of a results file."""
 
 
 class BatchCalls(Calls):
@@ -41,20 +37,20 @@ class BatchCalls(Calls):
     async def get_batch(self, batch_id: str) -> Batch:
         """The batch as it now stands."""
         request = api.GetBatchRequest(batch_id=batch_id)
-        return (await self._call(self._batches.GetBatch, request)).batch
+        return Batch._of((await self._call(self._batches.GetBatch, request)).batch)
 
     async def watch_batch(self, batch_id: str) -> AsyncIterator[Batch]:
         """The batch now and whenever it changes, until it is paused or has ended."""
         request = api.WatchBatchRequest(batch_id=batch_id)
         async for response in self._connection.stream(lambda: self._batches.WatchBatch(request)):
-            yield response.batch
+            yield Batch._of(response.batch)
 
     async def list_batches(self) -> AsyncIterator[Batch]:
         """Batches, newest first."""
         request = api.ListBatchesRequest()
         async for page in self._connection.pages(self._batches.ListBatches, request):
             for batch in page.batches:
-                yield batch
+                yield Batch._of(batch)
 
     async def results(
         self, batch_id: str, *, follow: bool = True, states: Collection[str] = ()
@@ -65,7 +61,7 @@ class BatchCalls(Calls):
         ended are left out.
         """
         states = [states] if isinstance(states, str) else states
-        numbers = [state_number(state) for state in states]
+        numbers = [end_number(state) for state in states]
         if follow:
             async for row in self._stream_results(batch_id):
                 if not states or row["state"] in states:
@@ -81,17 +77,17 @@ class BatchCalls(Calls):
     async def pause_batch(self, batch_id: str) -> Batch:
         """Start no more rows. Those under way finish."""
         request = api.PauseBatchRequest(batch_id=batch_id)
-        return (await self._call(self._batches.PauseBatch, request)).batch
+        return Batch._of((await self._call(self._batches.PauseBatch, request)).batch)
 
     async def resume_batch(self, batch_id: str) -> Batch:
         """Carry on with a paused batch."""
         request = api.ResumeBatchRequest(batch_id=batch_id)
-        return (await self._call(self._batches.ResumeBatch, request)).batch
+        return Batch._of((await self._call(self._batches.ResumeBatch, request)).batch)
 
     async def cancel_batch(self, batch_id: str) -> Batch:
         """Cancel every row that has not ended."""
         request = api.CancelBatchRequest(batch_id=batch_id)
-        return (await self._call(self._batches.CancelBatch, request)).batch
+        return Batch._of((await self._call(self._batches.CancelBatch, request)).batch)
 
     async def retry_batch(
         self, batch_id: str, *, workflow: Workflow | None = None, model: str | None = None
@@ -99,7 +95,7 @@ class BatchCalls(Calls):
         """Run the failed and cancelled rows again. With any change, in a copy of the batch."""
         work = None if workflow is None else prepare(None, workflow=workflow).work
         request = api.RetryBatchRequest(batch_id=batch_id, work=work, model=model or "")
-        return (await self._call(self._batches.RetryBatch, request)).batch
+        return Batch._of((await self._call(self._batches.RetryBatch, request)).batch)
 
     async def _submit_batch(self, source: Source, *, fresh: bool) -> str:
         # Nameless, or other rows that begin alike would replace these with nobody watching.

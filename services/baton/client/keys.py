@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from baton.client.calls import Calls
-from baton.core.errors import BatonError, Code
+from baton.client.views import Key, NewKey
+from baton.formats.api_json import number_of
 from baton.v1 import key_service_pb2 as api
 
-ROLES = {name.removeprefix("ROLE_").lower(): number for name, number in api.Role.items() if number}
 USUAL_ROLES = ("submit", "read")
 
 
@@ -15,22 +15,19 @@ class KeyCalls(Calls):
 
     async def create_key(
         self, *, tenant: str = "", name: str = "", roles: Iterable[str] = USUAL_ROLES
-    ) -> api.CreateKeyResponse:
+    ) -> NewKey:
         """Make a key, by default for the caller's tenant. Its `secret` is never given again."""
-        try:
-            numbers = [ROLES[role] for role in ([roles] if isinstance(roles, str) else roles)]
-        except KeyError as unknown:
-            message = f"there is no role {unknown}; the roles are {', '.join(ROLES)}"
-            raise BatonError(Code.INVALID_INPUT, message) from None
+        words = [roles] if isinstance(roles, str) else roles
+        numbers = [number_of(api.Role.DESCRIPTOR, word, "role") for word in words]
         request = api.CreateKeyRequest(tenant=tenant, name=name, roles=numbers)
-        return await self._call(self._keys.CreateKey, request)
+        return NewKey._of(await self._call(self._keys.CreateKey, request))
 
-    async def list_keys(self, *, tenant: str = "") -> list[api.Key]:
-        """Keys, oldest first, as `baton.v1.Key` messages."""
+    async def list_keys(self, *, tenant: str = "") -> list[Key]:
+        """Keys, oldest first."""
         request = api.ListKeysRequest(tenant=tenant)
-        return list((await self._call(self._keys.ListKeys, request)).keys)
+        return [Key._of(key) for key in (await self._call(self._keys.ListKeys, request)).keys]
 
-    async def revoke_key(self, key_id: str) -> api.Key:
+    async def revoke_key(self, key_id: str) -> Key:
         """Make a key stop working, for good."""
         request = api.RevokeKeyRequest(key_id=key_id)
-        return (await self._call(self._keys.RevokeKey, request)).key
+        return Key._of((await self._call(self._keys.RevokeKey, request)).key)

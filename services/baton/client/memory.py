@@ -3,10 +3,10 @@
 from collections.abc import AsyncIterator, Iterable, Mapping
 
 from baton.client.calls import Calls
-from baton.core.errors import BatonError, Code
+from baton.client.views import FoundNotes, MemoryEntry
+from baton.formats.api_json import number_of
 from baton.v1 import memory_service_pb2 as api
 
-KINDS = {"note": api.ENTRY_KIND_NOTE, "plan": api.ENTRY_KIND_PLAN, "lesson": api.ENTRY_KIND_LESSON}
 _NOTES_PER_CALL = 128
 
 
@@ -27,21 +27,19 @@ class MemoryCalls(Calls):
             keys += (await self._call(self._memory.AddNotes, request)).keys
         return keys
 
-    async def search_notes(
-        self, query: str, *, k: int = 10, namespace: str = ""
-    ) -> api.SearchNotesResponse:
+    async def search_notes(self, query: str, *, k: int = 10, namespace: str = "") -> FoundNotes:
         """The best `hits`, and whether some notes are `stale` and need `reembed`."""
         request = api.SearchNotesRequest(namespace=namespace, query=query, k=k)
-        return await self._call(self._memory.SearchNotes, request)
+        return FoundNotes._of(await self._call(self._memory.SearchNotes, request))
 
     async def list_memory(
         self, *, kind: str | None = None, namespace: str = ""
-    ) -> AsyncIterator[api.MemoryEntry]:
-        """Notes, plans and lessons, oldest first, as `baton.v1.MemoryEntry` messages."""
+    ) -> AsyncIterator[MemoryEntry]:
+        """Notes, plans and lessons, oldest first."""
         request = api.ListEntriesRequest(namespace=namespace, kind=_kind(kind))
         async for page in self._connection.pages(self._memory.ListEntries, request):
             for entry in page.entries:
-                yield entry
+                yield MemoryEntry._of(entry)
 
     async def forget(
         self,
@@ -75,6 +73,6 @@ class MemoryCalls(Calls):
 
 
 def _kind(kind: str | None) -> api.EntryKind.ValueType:
-    if kind is not None and kind not in KINDS:
-        raise BatonError(Code.INVALID_INPUT, f"a kind is one of {', '.join(KINDS)}")
-    return KINDS[kind] if kind else api.ENTRY_KIND_UNSPECIFIED
+    if kind is None:
+        return api.ENTRY_KIND_UNSPECIFIED
+    return api.EntryKind.ValueType(number_of(api.EntryKind.DESCRIPTOR, kind, "kind"))

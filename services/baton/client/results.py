@@ -1,82 +1,29 @@
-"""Tasks as Python sees them."""
+"""Tasks as the rows of a results file."""
 
-from dataclasses import asdict, dataclass
-from typing import Literal, Self, TypeAlias
+from typing import TypeAlias
 
-from baton.core import jsonvalue
+from baton.client.views import Task
 from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
-from baton.v1 import task_pb2
+from baton.formats.api_json import words_of
+from baton.v1.task_pb2 import TaskState
 
-State: TypeAlias = Literal["running", "succeeded", "filtered", "failed", "cancelled"]
+Result: TypeAlias = dict[str, Json]
+"""A line of a results file."""
 
-STATES: dict[task_pb2.TaskState.ValueType, State] = {
-    task_pb2.TASK_STATE_RUNNING: "running",
-    task_pb2.TASK_STATE_SUCCEEDED: "succeeded",
-    task_pb2.TASK_STATE_FILTERED: "filtered",
-    task_pb2.TASK_STATE_FAILED: "failed",
-    task_pb2.TASK_STATE_CANCELLED: "cancelled",
-}
+ENDS = ("succeeded", "filtered", "failed", "cancelled")
 
 
-def state_number(state: str) -> task_pb2.TaskState.ValueType:
-    """The inverse of STATES. Raises BatonError for any other word."""
-    for number, name in STATES.items():
-        if name == state:
-            return number
-    raise BatonError(Code.INVALID_INPUT, f"a state is one of {', '.join(STATES.values())}")
+def end_number(state: str) -> TaskState.ValueType:
+    """The number of a state that a result can be in. Raises BatonError for any other word."""
+    if state not in ENDS:
+        choices = ", ".join(ENDS)
+        message = f"no result is {state!r}: choose from {choices}, or list the batch's tasks"
+        raise BatonError(Code.INVALID_INPUT, message)
+    return TaskState.ValueType(words_of(TaskState.DESCRIPTOR)[state])
 
 
-@dataclass(frozen=True)
-class Error:
-    """Why a task failed."""
-
-    code: str
-    step: str | None
-    message: str
-
-
-@dataclass(frozen=True)
-class Usage:
-    """What a task spent on models, failed attempts included."""
-
-    model_calls: int
-    input_tokens: int
-    output_tokens: int
-    cost: float
-
-
-@dataclass(frozen=True, kw_only=True)
-class Task:
-    """A task as it stood when it was read."""
-
-    task_id: str
-    state: State
-    title: str
-    input: Json
-    output: Json
-    verified: bool
-    error: Error | None
-    filtered_by: str | None
-    usage: Usage
-
-    @classmethod
-    def _of(cls, task: task_pb2.Task) -> Self:
-        error, usage = task.error, task.usage
-        return cls(
-            task_id=task.task_id,
-            state=STATES[task.state],
-            title=task.title,
-            input=jsonvalue.loads(task.input_json or "null"),
-            output=jsonvalue.loads(task.output_json or "null"),
-            verified=task.verified,
-            error=Error(error.code, error.step or None, error.message) if error.code else None,
-            filtered_by=task.filtered_by or None,
-            usage=Usage(usage.model_calls, usage.input_tokens, usage.output_tokens, usage.cost),
-        )
-
-
-def result_row(index: int, task: Task) -> dict[str, Json]:
+def result_row(index: int, task: Task) -> Result:
     """A task as a line of a results file."""
     return {
         "index": index,
@@ -85,6 +32,7 @@ def result_row(index: int, task: Task) -> dict[str, Json]:
         "input": task.input,
         "output": task.output,
         "verified": task.verified,
-        "error": asdict(task.error) if task.error else None,
-        "usage": asdict(task.usage),
+        "error": vars(task.error).copy() if task.error else None,
+        "filtered_by": task.filtered_by,
+        "usage": vars(task.usage).copy(),
     }

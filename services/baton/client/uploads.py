@@ -5,9 +5,9 @@ from typing import Self
 
 from baton.client.connection import Connection
 from baton.client.rows import Source
+from baton.client.views import Batch
 from baton.core.errors import BatonError, Code
 from baton.v1 import batch_service_pb2 as api
-from baton.v1.batch_service_pb2 import Batch
 from baton.v1.batch_service_pb2_grpc import BatchServiceStub
 
 _FULL_PAUSE_S = 0.5
@@ -19,7 +19,7 @@ class Upload:
     def __init__(
         self, connection: Connection, source: Source, opened: api.CreateBatchResponse
     ) -> None:
-        self.batch = opened.batch
+        self.batch = Batch._of(opened.batch)
         self.upload_id = opened.upload_id
         self._call = connection.call
         self._batches = BatchServiceStub(connection.channel)
@@ -73,7 +73,8 @@ class Upload:
 
     async def _await_room(self) -> None:
         request = api.GetBatchRequest(batch_id=self.batch.batch_id)
-        if (batch := (await self._call(self._batches.GetBatch, request)).batch).pause_reason:
+        batch = Batch._of((await self._call(self._batches.GetBatch, request)).batch)
+        if batch.pause_reason:
             raise cut_short(batch)
         await asyncio.sleep(_FULL_PAUSE_S)
 

@@ -4,14 +4,15 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from baton.client.calls import Calls
+from baton.client.views import RegisteredWorkflow
 from baton.client.work import Workflow, prepare
 from baton.v1 import workflow_service_pb2 as api
 
 
 class WorkflowCalls(Calls):
-    """Part of AsyncClient. Workflows are given as `baton.v1.Workflow` messages."""
+    """Part of AsyncClient."""
 
-    async def register_workflow(self, workflow: Workflow, *, name: str = "") -> api.Workflow:
+    async def register_workflow(self, workflow: Workflow, *, name: str = "") -> RegisteredWorkflow:
         """Keep a workflow as its name's next version, unless it is unchanged.
 
         The name defaults to the workflow's own, and then to its file's.
@@ -22,16 +23,18 @@ class WorkflowCalls(Calls):
         request = api.RegisterWorkflowRequest(
             name=name, workflow=work.workflow, source_name=work.source_name
         )
-        return (await self._call(self._workflows.RegisterWorkflow, request)).workflow
+        response = await self._call(self._workflows.RegisterWorkflow, request)
+        return RegisteredWorkflow._of(response.workflow)
 
-    async def get_workflow(self, name: str) -> api.Workflow:
+    async def get_workflow(self, name: str) -> RegisteredWorkflow:
         """The latest version of "triage", or the one in "triage@2", with its text."""
         request = api.GetWorkflowRequest(name=name)
-        return (await self._call(self._workflows.GetWorkflow, request)).workflow
+        response = await self._call(self._workflows.GetWorkflow, request)
+        return RegisteredWorkflow._of(response.workflow)
 
-    async def list_workflows(self) -> AsyncIterator[api.Workflow]:
+    async def list_workflows(self) -> AsyncIterator[RegisteredWorkflow]:
         """The latest version of each, in order of name, without its text."""
         request = api.ListWorkflowsRequest()
         async for page in self._connection.pages(self._workflows.ListWorkflows, request):
             for workflow in page.workflows:
-                yield workflow
+                yield RegisteredWorkflow._of(workflow)

@@ -58,24 +58,34 @@ def words_of(enum: EnumDescriptor) -> dict[str, int]:
     return {v.name.removeprefix(prefix).lower(): v.number for v in enum.values if v.number}
 
 
+def number_of(enum: EnumDescriptor, word: str, what: str) -> Any:
+    """The enum's number for a user's word. Raises INVALID_INPUT, which lists the words."""
+    words = words_of(enum)
+    if word not in words:
+        message = f"there is no {what} {word!r}; the {what}s are {', '.join(words)}"
+        raise BatonError(Code.INVALID_INPUT, message)
+    return words[word]
+
+
 def to_json(message: Message) -> dict[str, Json]:
     """Every field, as null if it is unset. Of alternatives, only the one that is set."""
-    shown: dict[str, Json] = {}
+    given: dict[str, Json] = {}
     for name, field in fields_of(message.DESCRIPTOR).items():
         value = getattr(message, field.name)
         if field.has_presence and not message.HasField(field.name):
             if not alternatives(field):
-                shown[name] = None
+                given[name] = None
         elif is_map(field):
-            shown[name] = dict(value)
+            given[name] = dict(value)
         elif field.is_repeated:
-            shown[name] = [_shown(field, item) for item in value]
+            given[name] = [shown(field, item) for item in value]
         else:
-            shown[name] = _shown(field, value)
-    return shown
+            given[name] = shown(field, value)
+    return given
 
 
-def _shown(field: Field, value: Any) -> Json:
+def shown(field: Field, value: Any) -> Json:
+    """A field's value, or one of its items."""
     if field.message_type:
         return value.ToJsonString() if field.message_type.full_name == TIMESTAMP else to_json(value)
     if field.enum_type:

@@ -38,6 +38,7 @@ _RESULT_SHAPE = {
     "output": None,
     "verified": bool,
     "error": {"code": str, "step": str, "message": str},
+    "filtered_by": str,
     "usage": {"model_calls": int, "input_tokens": int, "output_tokens": int, "cost": float},
 }
 

@@ -23,7 +23,17 @@ from baton.core import limits
 from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json, as_text, dumps, loads
 
-_KEYS = ("index", "task_id", "state", "input", "output", "verified", "error", "usage")
+_KEYS = (
+    "index",
+    "task_id",
+    "state",
+    "input",
+    "output",
+    "verified",
+    "error",
+    "filtered_by",
+    "usage",
+)
 _OTHER_FORMATS = (".tsv", ".xls", ".xlsx", ".gz", ".zip")
 _FORMULA = re.compile(r"[\t\r]|\s*[-+=@\uff0d\uff0b\uff1d\uff20]")
 _NUMBER = re.compile(r"[-+][0-9]+(\.[0-9]+)?")

@@ -89,7 +89,7 @@ class ResponseCache:
 
     def _open(self) -> sqlite3.Connection:
         if self._database is None:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             database = sqlite3.connect(self._path)
             database.executescript(_SCHEMA)
             self._database = database

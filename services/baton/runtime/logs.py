@@ -15,8 +15,11 @@ _URL_CREDENTIALS = re.compile(r"(://(?:[^\s/:@]*:)?)[^\s/]*@")
 _QUERY_PASSWORD = re.compile(r"([?&](?:ssl)?password=)[^\s&]*", re.IGNORECASE)
 
 
-def configure_logs(settings: LogSettings) -> None:
-    """Sets up logging for the whole process. A later call replaces an earlier one."""
+def configure_logs(settings: LogSettings, *, plain: bool = False) -> None:
+    """Sets up logging for the whole process. A later call replaces an earlier one.
+
+    `plain` text is for someone who is watching a command, and has no times or columns.
+    """
     level = logging.getLevelNamesMapping()[settings.level.upper()]
     stamps: list[Processor] = [
         structlog.contextvars.merge_contextvars,
@@ -38,7 +41,7 @@ def configure_logs(settings: LogSettings) -> None:
                 # Plain text, since a decorated traceback would show local variables.
                 structlog.processors.format_exc_info,
                 _redact_event,
-                _renderer(settings),
+                _plain_line if plain and settings.format == "text" else _renderer(settings),
             ],
         )
     )
@@ -65,6 +68,13 @@ def _redact_value(value: object) -> object:
     text = value if isinstance(value, str) else repr(value)
     redacted = redact(text)
     return value if redacted == text else redacted
+
+
+def _plain_line(_logger: WrappedLogger, _method: str, event: EventDict) -> str:
+    del event["timestamp"]
+    line, traceback = f"{event.pop('level')}: {event.pop('event')}", event.pop("exception", "")
+    fields = ", ".join(f"{key}={value!r}" for key, value in event.items())
+    return line + (fields and f" ({fields})") + (traceback and f"\n{traceback}")
 
 
 def _renderer(settings: LogSettings) -> Processor:

@@ -3,7 +3,7 @@
 import fcntl
 import secrets
 from collections.abc import AsyncIterator, Collection, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 from pydantic import SecretStr
@@ -23,21 +23,30 @@ async def private_stack(
     """Run those services, or all, for the length of a block. Gives the gateway's address."""
     from baton.stack.services import SERVICES, run_services
 
-    running_at = (advertised(settings) or "").rpartition("@")[2]
-    if settings.nats.url is None and running_at == settings.gateway.grpc:
-        message = f"`baton up` is using {settings.data_dir}: give it the work, with --server"
-        raise BatonError(Code.CONFLICT, f"{message} {running_at}")
+    _require_records(settings)
+    make_data_folder(settings)
     own = settings.model_copy(
         update={
             "gateway": _private_gateway(),
-            "workers": settings.workers.model_copy(update={"drain_s": _DRAIN_S}),
+            "workers": settings.workers.model_copy(update={"drain_s": _DRAIN_S, "http": None}),
         }
     )
     alone = settings.nats.url is None and "executor" in (names or SERVICES)
     async with run_services(own, names or SERVICES, shelve=alone) as running:
         assert running.local is not None
-        with advertising(settings, running.local):
+        with advertising(settings, running.local, lasting=False):
             yield running.local
+
+
+def _require_records(settings: Settings) -> None:
+    """In a deployed worker, a recorder would move everyone's results into a new SQLite file."""
+    deployed = settings.nats.url and settings.workers.http
+    if deployed and not settings.database.url and not (settings.data_dir / "baton.db").exists():
+        message = (
+            "this is a deployment's configuration, and it names no database: give --server, or "
+            "run the command beside the gateway"
+        )
+        raise BatonError(Code.INVALID_CONFIG, message)
 
 
 def _private_gateway() -> GatewaySettings:
@@ -46,28 +55,44 @@ def _private_gateway() -> GatewaySettings:
     return GatewaySettings(grpc=_ANY_PORT, http=_ANY_PORT, bootstrap_key=unknown)
 
 
+def make_data_folder(settings: Settings) -> None:
+    """Create it for this user alone. If that fails, whatever needs the folder says so."""
+    with suppress(OSError):
+        settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
 @contextmanager
-def advertising(settings: Settings, address: str) -> Iterator[None]:
+def advertising(settings: Settings, address: str, *, lasting: bool = True) -> Iterator[None]:
     """Leave a gateway's address in the data folder. The lock on it shows that it is current."""
-    settings.data_dir.mkdir(parents=True, exist_ok=True)
-    _address_file(settings).touch(0o600)  # The address holds a key.
-    with _address_file(settings).open("a") as file:
-        with suppress(BlockingIOError):  # Another stack on the same broker will do as well.
+    make_data_folder(settings)
+    path = _address_file(settings, lasting=lasting)
+    with ExitStack() as held:
+        # Another stack on the same broker may have the lock, and will do as well. In a container
+        # the folder may be read-only, and other commands then start stacks of their own.
+        with suppress(OSError):
+            path.touch(0o600)  # The address holds a key.
+            file = held.enter_context(path.open("a"))
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             file.truncate(0)
             print(address, file=file, flush=True)
         yield
 
 
-def advertised(settings: Settings) -> str | None:
-    """The address of a gateway that is running on this data folder."""
-    with suppress(FileNotFoundError, NotADirectoryError), _address_file(settings).open() as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return file.read().strip() or None
+def advertised(settings: Settings, *, lasting: bool = False) -> str | None:
+    """The address of a gateway on this data folder. If `lasting`, only that of a `baton up`."""
+    for kind in (True,) if lasting else (True, False):
+        with suppress(OSError), _address_file(settings, lasting=kind).open() as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return file.read().strip() or None
     return None
 
 
-def _address_file(settings: Settings) -> Path:
-    return settings.data_dir / "gateway.address"
+def sharing_notice(settings: Settings) -> str:
+    """What to tell a user whose work goes to `baton up`, which has not seen their later edits."""
+    return f"Using the `baton up` on {settings.data_dir}, as it was configured when it started"
+
+
+def _address_file(settings: Settings, *, lasting: bool) -> Path:
+    return settings.data_dir / ("gateway.address" if lasting else "private.address")

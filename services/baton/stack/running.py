@@ -12,13 +12,13 @@ from typing import Any, TypeVar, Unpack
 import structlog
 
 from baton.client.asynchronous import AsyncClient
-from baton.client.batches import Result
 from baton.client.connection import FilePath
+from baton.client.results import Result
 from baton.client.rows import Rows, Source
 from baton.client.uploads import cut_short
 from baton.client.work import WorkOptions, prepare
 from baton.config.load import load_settings
-from baton.stack.private import private_stack
+from baton.stack.private import advertised, private_stack, sharing_notice
 
 T = TypeVar("T")
 
@@ -35,10 +35,10 @@ def run(
 ) -> list[Result]:
     """Run a goal or a `workflow` for each row, and return the result rows in input order.
 
-    `rows` is a file's path or any iterable of inputs. Without a `server` or BATON_SERVER, a
-    private stack runs for the length of the call. Calling again carries on, and keeps the results
-    of unchanged rows unless `fresh`. Rows that fail are returned as such; a batch that pauses
-    raises BatonError.
+    `rows` is a file's path or any iterable of inputs. Without a `server` or BATON_SERVER, it
+    uses the data folder's `baton up`, or else a private stack for the length of the call. Calling
+    again carries on, and keeps the results of unchanged rows unless `fresh`. Rows that fail are
+    returned as such; a batch that pauses raises BatonError.
     """
     prepared = prepare(goal, **work)
     if not structlog.is_configured():  # Its default would print every line to standard output.
@@ -58,9 +58,13 @@ async def _run(
 ) -> list[Result]:
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
-        client = await enter(
-            AsyncClient(server or await enter(private_stack(load_settings(config))))
-        )
+        if not server:
+            settings = load_settings(config)
+            if server := advertised(settings, lasting=True):
+                logging.getLogger("baton").warning(sharing_notice(settings))
+            else:
+                server = await enter(private_stack(settings))
+        client = await enter(AsyncClient(server))
         async with client._running(source, fresh=fresh) as (batch, results):
             rows = [row async for row in results]
             batch = await client.get_batch(batch.batch_id)

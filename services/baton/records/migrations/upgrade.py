@@ -63,7 +63,7 @@ async def _upgrade(location: Location) -> None:
 
 
 def _create_sqlite(path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     # Of two that switch a new file to WAL together, one fails without waiting.
     with path.with_name(f"{path.name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

@@ -25,5 +25,7 @@ export async function downloadResults(id, signal, report) {
 function lineOf({ index, task }) {
   const { task_id, state, input, output, verified, usage } = task;
   const error = task.error && { ...task.error, step: task.error.step || null };
-  return `${JSON.stringify({ index, task_id, state, input, output, verified, error, usage })}\n`;
+  const filtered_by = task.filtered_by || null;
+  const row = { index, task_id, state, input, output, verified, error, filtered_by, usage };
+  return `${JSON.stringify(row)}\n`;
 }

@@ -1,0 +1,227 @@
+"""What the client returns: frozen copies of the API's messages, under the names that HTTP gives.
+
+An enum is a word, JSON is parsed, and a time is a datetime in UTC. A field that may be None is
+None wherever the message leaves it empty.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cache, partial
+from types import NoneType
+from typing import Any, Literal, Self, get_args, get_type_hints
+
+from google.protobuf.descriptor import Descriptor, FieldDescriptor
+from google.protobuf.message import Message
+
+from baton.core.jsonvalue import Json
+from baton.formats import api_json
+
+
+class View:
+    """Each subclass declares the fields of one message."""
+
+    @classmethod
+    def _of(cls, message: Message) -> Self:
+        readers = _readers(cls, message.DESCRIPTOR)
+        return cls(**{name: read(getattr(message, source)) for name, source, read in readers})
+
+
+@dataclass(frozen=True)
+class Error(View):
+    """Why a task failed."""
+
+    code: str
+    step: str | None
+    message: str
+
+
+@dataclass(frozen=True)
+class Usage(View):
+    """What was spent on models, failed attempts included."""
+
+    model_calls: int
+    input_tokens: int
+    output_tokens: int
+    cost: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task(View):
+    """A task as it stood when it was read."""
+
+    task_id: str
+    state: Literal["running", "succeeded", "filtered", "failed", "cancelled"]
+    title: str
+    input: Json
+    output: Json
+    verified: bool
+    error: Error | None
+    filtered_by: str | None
+    usage: Usage
+    submit_time: datetime | None
+    end_time: datetime | None
+    batch_id: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question(View):
+    """What a task waits for a person to answer or decide."""
+
+    question_id: str
+    task_id: str
+    step: str | None
+    kind: Literal["ask", "approval", "outcome_unknown"]
+    text: str
+    schema: Json
+    tool: str | None
+    arguments: Json
+    expire_time: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowCounts(View):
+    """How many of a batch's rows are in each state."""
+
+    total: int
+    queued: int
+    running: int
+    waiting: int
+    succeeded: int
+    filtered: int
+    failed: int
+    cancelled: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cause(View):
+    """Rows that failed alike, or, with no code, that one step filtered."""
+
+    code: str | None
+    step: str | None
+    example: str
+    rows: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch(View):
+    """A batch as it stood when it was read."""
+
+    batch_id: str
+    name: str
+    title: str
+    state: Literal["running", "paused", "finished", "cancelled"]
+    pause_reason: str | None
+    sealed: bool
+    rows: RowCounts
+    usage: Usage
+    causes: tuple[Cause, ...]
+    create_time: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegisteredWorkflow(View):
+    """One version of a named workflow."""
+
+    name: str
+    version: int
+    text: str
+    create_time: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemoryEntry(View):
+    """Something that is remembered."""
+
+    id: str
+    kind: Literal["note", "plan", "lesson"]
+    key: str
+    text: str
+    detail: str
+    source: str
+    helped: int
+    failed: int
+    create_time: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoteHit(View):
+    """A note that a search found."""
+
+    key: str
+    text: str
+    score: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class FoundNotes(View):
+    """The best hits, and whether some notes need `reembed`."""
+
+    hits: tuple[NoteHit, ...]
+    stale: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Key(View):
+    """An API key, without its secret."""
+
+    key_id: str
+    tenant: str
+    name: str
+    roles: tuple[Literal["submit", "read", "approve", "admin"], ...]
+    create_time: datetime
+    revoke_time: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewKey(View):
+    """A key that has just been made."""
+
+    key: Key
+    secret: str = field(repr=False)
+
+
+def as_http(value: object, hint: object = None) -> Json:
+    """A view as the JSON that the HTTP API gives for its message."""
+    if isinstance(value, View):
+        hints = _hints(type(value))
+        return {name: as_http(getattr(value, name), hints[name]) for name in hints}
+    if isinstance(value, tuple):
+        return [as_http(item) for item in value]
+    if isinstance(value, datetime):
+        return value.isoformat().replace("+00:00", "Z")
+    return "" if value is None and hint == str | None else value
+
+
+_hints = cache(get_type_hints)
+
+
+@cache
+def _readers(view: type, message: Descriptor) -> list[tuple[str, str, Callable[[Any], Any]]]:
+    """Worked out once, since every result row passes through them."""
+    fields = api_json.fields_of(message)
+    return [(n, fields[n].name, _reader(fields[n], hint)) for n, hint in _hints(view).items()]
+
+
+def _reader(source: FieldDescriptor, hint: Any) -> Callable[[Any], Any]:
+    inner = get_args(hint) or (hint,)
+    read: Callable[[Any], Any] = partial(api_json.shown, source)
+    if hint in (str, int, float, bool):
+        read = hint
+    elif inner[0] is datetime:
+        read = _datetime_of
+    elif source.message_type:
+        read = inner[0]._of
+    if source.is_repeated:
+        return lambda items: tuple(map(read, items))
+    if NoneType not in inner:
+        return read
+    if source.message_type:
+        return lambda message: read(message) if message.ByteSize() else None
+    return lambda text: text or None
+
+
+def _datetime_of(timestamp: Any) -> datetime:
+    return datetime.fromtimestamp(timestamp.seconds, UTC).replace(
+        microsecond=timestamp.nanos // 1000
+    )
