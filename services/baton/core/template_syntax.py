@@ -90,6 +90,16 @@ def is_reference(expression: nodes.Node) -> bool:
     return isinstance(expression, nodes.Name)
 
 
+def path_of(expression: nodes.Node) -> tuple[str, ...] | None:
+    """The names in an expression that is only names and dots."""
+    match expression:
+        case nodes.Name(name=name):
+            return (name,)
+        case nodes.Getattr(node=owner, attr=name) if path := path_of(owner):
+            return (*path, name)
+    return None
+
+
 def compile_tree(tree: nodes.Template | nodes.Expr) -> Template:
     """Runnable code, at the expense of the tree. An expression's assigns to RESULT."""
     if isinstance(tree, nodes.Expr):

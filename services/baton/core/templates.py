@@ -6,7 +6,8 @@ data that resembles a template stays data. Every failure is a BatonError(TEMPLAT
 
 import re
 from collections.abc import Callable, Mapping
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import getitem
 from typing import TypeAlias
 
 from jinja2 import Template, TemplateError, nodes
@@ -102,7 +103,7 @@ def _writing(tree: nodes.Template) -> _Program:
 
 
 def _computing(expression: nodes.Expr) -> _Program:
-    already_json = syntax.is_reference(expression)
+    already_json, path = syntax.is_reference(expression), syntax.path_of(expression)
     template = syntax.compile_tree(expression)
 
     def compute(variables: Variables) -> Json:
@@ -111,7 +112,14 @@ def _computing(expression: nodes.Expr) -> _Program:
         value = context.vars[syntax.RESULT]
         return present(value) if already_json else as_json(weighed(value))
 
-    return compute
+    def look_up(variables: Variables) -> Json:
+        """The commonest expression needs Jinja only to say what is missing."""
+        try:
+            return reduce(getitem, path or (), variables)
+        except (KeyError, TypeError):
+            return compute(variables)
+
+    return look_up if path else compute
 
 
 def _context(template: Template, variables: Variables) -> Context:

@@ -18,7 +18,7 @@ from baton.sandbox import Sandbox
 from baton.tools import policy
 from baton.tools.tool import ToolContext
 from baton.tools.toolbox import Toolbox
-from baton.v1.event_pb2 import Event, PolicyDecided, ToolCalled
+from baton.v1.event_pb2 import Event
 from baton.v1.task_pb2 import (
     QUESTION_KIND_APPROVAL,
     QUESTION_KIND_OUTCOME_UNKNOWN,
@@ -78,7 +78,9 @@ class ToolCaller:
         """The call's entry for the tool log, and its error."""
         name, args, arguments_json = call
         began = time.monotonic()
-        called = ToolCalled(tool=name, arguments_json=arguments_json)
+        event = Event()
+        called = event.tool_called
+        called.tool, called.arguments_json = name, arguments_json
         result = failure = None
         known = name if name in self._toolbox.specs else None
         try:
@@ -92,7 +94,7 @@ class ToolCaller:
                 raise _NotYet(Asked(_doubt(call, error.message))) from None
             failure = error
             called.error.CopyFrom(Error(code=error.code, message=error.message))
-        event = Event(tool_called=called, duration_s=time.monotonic() - began)
+        event.duration_s = time.monotonic() - began
         job.note(event, None if failure else job.store(result, "the tool's result"))
         return log_entry(name, args, result, failure.message if failure else None), failure
 
@@ -111,7 +113,13 @@ class ToolCaller:
         if spec.side_effects and not job.claimed:
             cause = f"a worker stopped while it was calling {name}"
             raise _NotYet(Intends(None if spec.idempotent else _doubt(call, cause)))
-        context = ToolContext(
+        context = await self._context(job, variables) if self._toolbox.takes_context(name) else None
+        result = await make(context)
+        job.acted = spec.side_effects
+        return result
+
+    async def _context(self, job: Job, variables: Variables) -> ToolContext:
+        return ToolContext(
             idempotency_key=(job.hop.origin or job.hop.id).hex(),
             task_id=job.header.task_id,
             tenant=job.header.tenant,
@@ -121,9 +129,6 @@ class ToolCaller:
             sample=job.node.sample,
             _host=JobHost(job, self._sandbox),
         )
-        result = await make(context)
-        job.acted = spec.side_effects
-        return result
 
 
 def _pass_policy(job: Job, call: _Call) -> None:
@@ -131,10 +136,11 @@ def _pass_policy(job: Job, call: _Call) -> None:
     decision = policy.decide(job.mesh.settings.policy, name, args, job.header.tenant)
     if decision.verdict == "ask" and job.hop.answer.approve:
         return
-    decided = PolicyDecided(
-        tool=name, decision=decision.verdict, rule=decision.rule, call_hash=decision.call_hash
-    )
-    job.note(Event(policy_decided=decided))
+    event = Event()
+    decided = event.policy_decided
+    decided.tool, decided.call_hash = name, decision.call_hash
+    decided.decision, decided.rule = decision.verdict, decision.rule
+    job.note(event)
     if decision.verdict == "deny":
         raise BatonError(Code.DENIED, f"the policy denies this call to {name} ({decision.rule})")
     if decision.verdict == "ask":

@@ -29,7 +29,8 @@ from baton.runtime.streams import LEDGERS
 log = structlog.get_logger()
 
 _STANDING_PULL = 16
-_LINGER_S = 0.05
+_END_WAIT_S = 0.05
+_LINGER_S = 0.1
 """When entries come fast, a pause makes for fewer and larger transactions."""
 _RETRY_S = 0.25
 _LEARN_S = 20.0
@@ -91,7 +92,7 @@ class _Recorder:
         """When entries come slowly, a result should not queue behind its own task's trail."""
         waiting = self._waiting
         with suppress(TimeoutError):
-            async with asyncio.timeout(_LINGER_S):
+            async with asyncio.timeout(_END_WAIT_S):
                 while len(waiting) <= _STANDING_PULL and not ends_task(waiting[-1].data):
                     self._arrived.clear()
                     await self._consumer.want(_STANDING_PULL)

@@ -92,7 +92,7 @@ class Job:
             if step and step.timeout and step.kind not in ("ask", "code"):
                 error = BatonError(Code.TIMEOUT, f"it passed its timeout of {step.timeout:g} s")
                 left.append((step.timeout - (self.hop.clock_s - node.attempt.started_s), error))
-        return min(left, key=lambda limit: limit[0], default=None)
+        return min(left, key=lambda limit: limit[0]) if left else None
 
     async def read(self, value: Value) -> bytes:
         """A value's bytes."""

@@ -31,7 +31,8 @@ from baton.runtime.streams import HOPS
 
 log = structlog.get_logger()
 
-_LARGEST_PULL = 256
+_LARGEST_PULL = 32
+"""A process whose core is full then finishes tasks as it starts them, rather than all in step."""
 _RETRY_S = 1.0
 _NEWER_FORMAT_RETRY_S = 10.0
 
@@ -58,7 +59,7 @@ class _Worker:
             )
             for lane in Lane
         }
-        self._standing_pull = min(max(self.slots.free // 16, 1), 32)
+        self._standing_pull = max(self.slots.free // 16, 1)
         self._trials = Trials(mesh.bus)
         self._legs: set[asyncio.Task[None]] = set()
         self._returns: list[asyncio.Task[None]] = []

@@ -13,9 +13,9 @@ from typing import Annotated, Any
 import docstring_parser
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import to_jsonable_python
+from pydantic_core import to_json, to_jsonable_python
 
-from baton.core import jsonvalue, limits
+from baton.core import limits
 from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
 from baton.tools.threads import run_in_thread
@@ -33,14 +33,14 @@ class PythonTool:
         self._function = function
         self._is_async = inspect.iscoroutinefunction(function)
         self._room = threading.Semaphore(limits.TOOL_THREADS)
-        self._arguments, self._context_names = _describe_parameters(function, notes)
-        self._names = {
-            key: field.alias or key for key, field in self._arguments.model_fields.items()
-        }
+        arguments, self._context_names = _describe_parameters(function, notes)
+        self._validator = arguments.__pydantic_validator__
+        self._names = {key: field.alias or key for key, field in arguments.model_fields.items()}
+        self.takes_context = bool(self._context_names)
         self.spec = ToolSpec(
             name=prefix + declared.name,
             description=(docstring.description or "").strip(),
-            parameters=self._arguments.model_json_schema(schema_generator=_UntitledSchema),
+            parameters=arguments.model_json_schema(schema_generator=_UntitledSchema),
             side_effects=declared.side_effects,
             idempotent=declared.idempotent,
             timeout_s=declared.timeout_s,
@@ -51,13 +51,13 @@ class PythonTool:
         """The function's keyword arguments. Raises ValueError."""
         try:
             # Strict, or "500" would pass a policy rule as text and reach the tool as a number.
-            parsed = self._arguments.model_validate_json(jsonvalue.dumps(args), strict=True)
+            parsed = self._validator.validate_json(to_json(args), strict=True)
         except pydantic.ValidationError as error:
             problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
             raise ValueError("; ".join(problems)) from None
         return {self._names[key]: value for key, value in vars(parsed).items()}
 
-    async def invoke(self, arguments: dict[str, Any], context: ToolContext) -> Json:
+    async def invoke(self, arguments: dict[str, Any], context: ToolContext | None) -> Json:
         """Call the function with what `parse` gave."""
         for name in self._context_names:
             arguments[name] = context

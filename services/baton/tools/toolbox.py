@@ -25,12 +25,13 @@ class Tool(Protocol):
     """A Python function or one tool of an MCP server."""
 
     spec: ToolSpec
+    takes_context: bool
 
     def parse(self, args: Json) -> dict[str, Any]:
         """Valid arguments for `invoke`. Raises ValueError."""
 
-    async def invoke(self, arguments: dict[str, Any], context: ToolContext) -> Json:
-        """Make the call."""
+    async def invoke(self, arguments: dict[str, Any], context: ToolContext | None) -> Json:
+        """Make the call. There is a context if it takes one."""
 
 
 class Toolbox:
@@ -44,7 +45,11 @@ class Toolbox:
                 raise BatonError(Code.INVALID_CONFIG, f"two tools are named {tool.spec.name}")
         self.specs: Mapping[str, ToolSpec] = {n: tool.spec for n, tool in self._tools.items()}
 
-    def bind(self, name: str, args: Json) -> Callable[[ToolContext], Awaitable[Json]]:
+    def takes_context(self, name: str) -> bool:
+        """A context holds the task's input, which is worth fetching only for a tool that looks."""
+        return self._tools[name].takes_context
+
+    def bind(self, name: str, args: Json) -> Callable[[ToolContext | None], Awaitable[Json]]:
         """A call, ready to be made once. Raises TOOL_FAILED unless the tool takes these arguments.
 
         The call raises TOOL_FAILED or TIMEOUT, in words for a model; OUTCOME_UNKNOWN if it is not
@@ -60,7 +65,9 @@ class Toolbox:
         except Exception as error:  # noqa: BLE001 - validators are user code too
             raise self._error(Code.TOOL_FAILED, f"wrong arguments for {name}: {error}") from None
 
-    async def _call(self, tool: Tool, arguments: dict[str, Any], context: ToolContext) -> Json:
+    async def _call(
+        self, tool: Tool, arguments: dict[str, Any], context: ToolContext | None
+    ) -> Json:
         deadline = asyncio.timeout(tool.spec.timeout_s)
         try:
             async with deadline:

@@ -31,8 +31,9 @@ class Draft:
 
     def __init__(self, state: State, cause: bytes, at: float, plans: Mapping[bytes, bytes]) -> None:
         """`cause` is the id of the hop that commits; `plans` holds the large plans by digest."""
-        self.entry = Entry(state=state)
+        self.entry = Entry()
         self.state = self.entry.state
+        self.state.CopyFrom(state)
         self.at = at
         self.clock_s = 0.0
         self.blobs = Blobs()
@@ -42,6 +43,7 @@ class Draft:
         """Nodes that have yet to start (None), or to tell their parents how they ended."""
         self._cause = cause
         self._plans = plans
+        self._events = self.entry.trail.events
         self._time = int(at), int(at % 1 * 1e9)
 
     @property
@@ -101,20 +103,18 @@ class Draft:
 
     def note(self, node: Node | None, event: Event, value: Value | None = None) -> None:
         """Add an event to the trail."""
-        events = self.entry.trail.events
-        events.append(event)
-        event = events[-1]
-        self.state.events += 1
-        event.number = self.state.events
-        time = event.time
+        noted = self._events.add()
+        noted.CopyFrom(event)
+        noted.number = self.state.events = self.state.events + 1
+        time = noted.time
         time.seconds, time.nanos = self._time
         if node is not None:
-            event.step = path_of(self.state, node)
-            event.attempt = node.attempt.number
+            noted.step = path_of(self.state, node)
+            noted.attempt = node.attempt.number
         if value is not None and value.size:
-            self.entry.values[len(events) - 1].CopyFrom(value)
+            self.entry.values[len(self._events) - 1].CopyFrom(value)
         elif value is not None:
-            event.value_json = value.data.decode()
+            noted.value_json = value.data.decode()
 
     def error_at(self, node: Node, code: Code, message: str) -> Error:
         message = message.encode(errors="backslashreplace").decode()

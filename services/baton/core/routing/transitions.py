@@ -28,7 +28,6 @@ from baton.v1.event_pb2 import (
     STEP_STATE_VERIFIED,
     Answered,
     Event,
-    StepEnded,
     Submitted,
 )
 from baton.v1.task_pb2 import TASK_STATE_CANCELLED, TASK_STATE_FILTERED, TASK_STATE_SUCCEEDED
@@ -158,8 +157,10 @@ def _close(draft: Draft, node_id: int, node: Node, ending: Ending) -> None:
     if not is_scope:
         if ending.state == STEP_STATE_FAILED and not node.HasField("sample"):
             ending = _on_fail(draft.step_of(node), ending)
-        ended = StepEnded(state=ending.state, error=ending.error)
-        event = Event(step_ended=ended, duration_s=draft.clock_s - node.started_s)
+        event = Event(duration_s=draft.clock_s - node.started_s)
+        event.step_ended.state = ending.state
+        if ending.error is not None:
+            event.step_ended.error.CopyFrom(ending.error)
         draft.note(node, event, ending.output if ending.state != STEP_STATE_FAILED else None)
     if not ending.kept and ending.state in (STEP_STATE_VERIFIED, STEP_STATE_UNVERIFIED):
         draft.end(Result(state=TASK_STATE_FILTERED, filtered_by=path_of(draft.state, node)))

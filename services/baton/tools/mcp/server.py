@@ -115,6 +115,8 @@ def _is_unanswered(error: MCPError) -> bool:
 class McpTool:
     """One tool of a server."""
 
+    takes_context = True
+
     def __init__(self, server: _Server, prefix: str, tool: types.Tool, config: McpServer) -> None:
         hints = (config.trust_annotations and tool.annotations) or types.ToolAnnotations()
         read_only = any(fnmatchcase(tool.name, glob) for glob in config.read_only)
@@ -145,8 +147,9 @@ class McpTool:
             raise ValueError("; ".join(problems))
         return dict(args)
 
-    async def invoke(self, arguments: dict[str, Any], context: ToolContext) -> Json:
+    async def invoke(self, arguments: dict[str, Any], context: ToolContext | None) -> Json:
         """The structured result if there is one, and otherwise the text."""
+        assert context
         result = await self._server.call(
             self._name, arguments, context.idempotency_key, repeatable=self.spec.repeatable
         )
