@@ -215,3 +215,9 @@ def test_parquet_values_that_json_lacks_become_text_or_fail_their_row(read):
     assert good.value == {"day": "2024-01-02", "price": "1.50", "blob": "/w==", "score": 0.5}
     assert "not finite" in bad.problem
     assert bad.value.endswith('"score": NaN}')
+
+
+def test_a_stray_nul_does_not_make_a_short_file_utf16(read):
+    assert [row.value for row in read("nul.csv", "id,text\n1,a\0b\n")] == [
+        {"id": "1", "text": "a\0b"}
+    ]

@@ -38,11 +38,13 @@ async def test_grpcurl_runs_a_task_through_reflection(start_stack):
 
     assert "baton.v1.BatchService" in await grpcurl("list")
     assert "rpc RegisterWorkflow" in await grpcurl("describe")
-    await grpcurl("baton.v1.TaskService/Submit", task_id="t", work={"workflow": json.dumps(SAY)})
-    assert "TASK_STATE_SUCCEEDED" in await grpcurl("baton.v1.TaskService/Watch", task_id="t")
-    got = json.loads(await grpcurl("baton.v1.TaskService/Get", task_id="t"))
+    await grpcurl(
+        "baton.v1.TaskService/SubmitTask", task_id="t", work={"workflow": json.dumps(SAY)}
+    )
+    assert "TASK_STATE_SUCCEEDED" in await grpcurl("baton.v1.TaskService/WatchTask", task_id="t")
+    got = json.loads(await grpcurl("baton.v1.TaskService/GetTask", task_id="t"))
     assert got["task"]["output_json"] == '"Hello"'
-    assert "Unauthenticated" in await grpcurl("baton.v1.TaskService/Get", "wrong", task_id="t")
+    assert "Unauthenticated" in await grpcurl("baton.v1.TaskService/GetTask", "wrong", task_id="t")
     assert "SERVING" in await grpcurl("grpc.health.v1.Health/Check")
 
 

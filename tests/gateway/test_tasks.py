@@ -41,7 +41,9 @@ async def test_tasks_are_listed_in_pages_and_end_once(start_stack, database_url)
         return [task.task_id async for task in stack.client.list(state="cancelled")] == ids[-1:]
 
     await until(recorded)
-    pages = stack.client._connection.pages(stack.client._tasks.List, api.ListRequest(page_size=2))
+    pages = stack.client._connection.pages(
+        stack.client._tasks.ListTasks, api.ListTasksRequest(page_size=2)
+    )
 
     assert [[task.task_id for task in page.tasks] async for page in pages] == [
         [ids[4], ids[3]],
@@ -81,7 +83,7 @@ async def test_a_bad_workflow_is_an_invalid_argument_with_its_line_and_cause(sta
 
     async with grpc.aio.insecure_channel(stack.running.grpc) as channel:
         with pytest.raises(grpc.aio.AioRpcError) as caught:
-            await TaskServiceStub(channel).Submit(api.SubmitRequest(work=work))
+            await TaskServiceStub(channel).SubmitTask(api.SubmitTaskRequest(work=work))
 
     assert caught.value.code() == grpc.StatusCode.INVALID_ARGUMENT
     assert caught.value.details().startswith("w.yaml:4")

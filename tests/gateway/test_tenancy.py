@@ -25,13 +25,13 @@ def probes(question_id="0" * 40, batch_id="b", upload_id="u", key_id="k"):
     rows = {**batch, "upload_id": upload_id, "start": 1, "rows": [{"input": {}}]}
     answer = {"question_id": question_id, "answer": {"value": "yes"}}
     return {
-        "Get": ("read", task, "not_found"),
-        "Watch": ("read", task, "not_found"),
-        "List": ("read", {}, OWN),
-        "Cancel": ("submit", {"task_id": "asking"}, "not_found"),
+        "GetTask": ("read", task, "not_found"),
+        "WatchTask": ("read", task, "not_found"),
+        "ListTasks": ("read", {}, OWN),
+        "CancelTask": ("submit", {"task_id": "asking"}, "not_found"),
         "ListQuestions": ("read approve", {"task_id": "asking"}, OWN),
         "AnswerQuestion": ("approve", answer, "not_found"),
-        "Submit": ("submit", {"work": {"workflow_name": "kept"}}, "not_found"),
+        "SubmitTask": ("submit", {"work": {"workflow_name": "kept"}}, "not_found"),
         "GetBatch": ("read", batch, "not_found"),
         "WatchBatch": ("read", batch, "not_found"),
         "ListBatches": ("read", {}, OWN),
@@ -74,11 +74,13 @@ def test_every_rpc_has_one_route_with_a_role_and_is_probed_here():
 
 
 async def test_an_rpc_with_no_declared_role_is_refused(start_stack, monkeypatch):
-    monkeypatch.setattr(endpoints, "ROUTES", [route for route in ROUTES if route.name != "List"])
+    monkeypatch.setattr(
+        endpoints, "ROUTES", [route for route in ROUTES if route.name != "ListTasks"]
+    )
     stack = await start_stack(services=RECORDS)
 
     async with over_grpc(stack) as call:
-        assert await call(BY_NAME["List"], {}, None) == "forbidden"
+        assert await call(BY_NAME["ListTasks"], {}, None) == "forbidden"
 
 
 @pytest.mark.parametrize("protocol", [over_grpc, over_http])
@@ -149,7 +151,7 @@ async def test_a_tenant_neither_sees_nor_changes_what_is_anothers(start_stack, d
                 assert got == refusal if refusal else isinstance(got, dict), (name, got)
                 assert "acme" not in json.dumps(got), name
             same_id = {"task_id": "done", "work": {"workflow": ASK}}
-            assert (await call(BY_NAME["Submit"], same_id, key))["created"]
+            assert (await call(BY_NAME["SubmitTask"], same_id, key))["created"]
             assert await call(BY_NAME["ListKeys"], {"tenant": "acme"}, key) == "forbidden"
 
         assert await seen_by_acme() == before

@@ -142,7 +142,7 @@ async def test_what_happened_is_counted_once(prometheus):
         'baton_tool_calls_total{outcome="failed"}': 1,
         'baton_policy_decisions_total{decision="permit"}': 2,
         'baton_plans_total{source="written"}': 1,
-        'baton_api_requests_total{method="Submit"}': 4 + WAITING_PAYMENTS,
+        'baton_api_requests_total{method="SubmitTask"}': 4 + WAITING_PAYMENTS,
         "baton_model_setbacks_total": 1,
     }
     assert {each: await prometheus.value(f"sum({each})") for each in expected} == expected

@@ -21,7 +21,7 @@ from baton.config.settings import LogSettings, Settings
 from baton.core import limits
 from baton.runtime.logs import configure_logs
 from baton.runtime.tracing.export import exporting
-from baton.v1.task_service_pb2 import SubmitRequest, Work
+from baton.v1.task_service_pb2 import SubmitTaskRequest, Work
 from baton.v1.task_service_pb2_grpc import TaskServiceStub
 from tests.monitoring.collector import collecting
 from tests.planner.drafts import draft, planning, step
@@ -50,8 +50,8 @@ async def submit_over_http(stack, traceparent, task_id):
 async def submit_over_grpc(stack, traceparent, task_id):
     work = Work(workflow='{"steps": {"a": {"prompt": "Hi"}}}')
     async with grpc.aio.insecure_channel(stack.running.grpc) as channel:
-        request = SubmitRequest(task_id=task_id, work=work)
-        await TaskServiceStub(channel).Submit(request, metadata=[("traceparent", traceparent)])
+        request = SubmitTaskRequest(task_id=task_id, work=work)
+        await TaskServiceStub(channel).SubmitTask(request, metadata=[("traceparent", traceparent)])
     await stack.client.wait(task_id, timeout=60)
 
 

@@ -16,7 +16,7 @@ from baton.records.task_rows import row_of
 from baton.records.task_tables import questions, tasks
 from baton.v1.batch_service_pb2 import BATCH_STATE_FINISHED, Batch, RowCounts
 from baton.v1.task_pb2 import TASK_STATE_RUNNING, TASK_STATE_SUCCEEDED
-from baton.v1.task_service_pb2 import ListQuestionsRequest, ListRequest
+from baton.v1.task_service_pb2 import ListQuestionsRequest, ListTasksRequest
 
 ROWS = 300
 HISTORY = 3_000
@@ -102,7 +102,7 @@ async def test_listings_and_retention_do_not_read_the_whole_history(database_url
             statements.append((statement, parameters))
 
     async def listed(**request):
-        page = await list_tasks(database, "", ListRequest(page_size=3, **request))
+        page = await list_tasks(database, "", ListTasksRequest(page_size=3, **request))
         return [int(task.task_id) for task in page.tasks]
 
     async with open_database(Settings(database={"url": database_url})) as database:

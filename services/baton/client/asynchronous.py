@@ -74,15 +74,15 @@ class AsyncClient(BatchCalls, WorkflowCalls, MemoryCalls, KeyCalls):
 
     async def get(self, task_id: str) -> Task:
         """The task as it now stands."""
-        response = await self._call(self._tasks.Get, api.GetRequest(task_id=task_id))
+        response = await self._call(self._tasks.GetTask, api.GetTaskRequest(task_id=task_id))
         return Task._of(response.task)
 
     async def wait(self, task_id: str, *, timeout: float | None = None) -> Task:
         """The task once it has ended. Raises TimeoutError after `timeout` seconds."""
-        request = api.GetRequest(task_id=task_id, wait_s=limits.MAX_WAIT_S)
+        request = api.GetTaskRequest(task_id=task_id, wait_s=limits.MAX_WAIT_S)
         async with asyncio.timeout(timeout):
             while True:
-                task = Task._of((await self._call(self._tasks.Get, request)).task)
+                task = Task._of((await self._call(self._tasks.GetTask, request)).task)
                 if task.state != "running":
                     return task
 
@@ -91,8 +91,8 @@ class AsyncClient(BatchCalls, WorkflowCalls, MemoryCalls, KeyCalls):
 
         It runs to the task's end, or only to the present if not `follow`.
         """
-        request = api.WatchRequest(task_id=task_id, past_only=not follow)
-        async for response in self._connection.stream(lambda: self._tasks.Watch(request)):
+        request = api.WatchTaskRequest(task_id=task_id, past_only=not follow)
+        async for response in self._connection.stream(lambda: self._tasks.WatchTask(request)):
             request.after = response.event.number
             yield response.event
 
@@ -100,16 +100,16 @@ class AsyncClient(BatchCalls, WorkflowCalls, MemoryCalls, KeyCalls):
         self, *, state: str | None = None, batch_id: str | None = None
     ) -> AsyncIterator[Task]:
         """Tasks, newest first, without their inputs and outputs."""
-        request = api.ListRequest(batch_id=batch_id or "")
+        request = api.ListTasksRequest(batch_id=batch_id or "")
         if state:
             request.state = number_of(TaskState.DESCRIPTOR, state, "state")
-        async for page in self._connection.pages(self._tasks.List, request):
+        async for page in self._connection.pages(self._tasks.ListTasks, request):
             for task in page.tasks:
                 yield Task._of(task)
 
     async def cancel(self, task_id: str) -> Task:
         """End the task, unless it has ended, and return it."""
-        response = await self._call(self._tasks.Cancel, api.CancelRequest(task_id=task_id))
+        response = await self._call(self._tasks.CancelTask, api.CancelTaskRequest(task_id=task_id))
         return Task._of(response.task)
 
     async def pending(
@@ -139,11 +139,11 @@ class AsyncClient(BatchCalls, WorkflowCalls, MemoryCalls, KeyCalls):
 
     async def _submit(self, prepared: Prepared, task_input: Json, task_id: str | None) -> str:
         task_input = {} if task_input is None else task_input
-        request = api.SubmitRequest(
+        request = api.SubmitTaskRequest(
             # Made here, so that repeating the request cannot start a second task.
             task_id=task_id or os.urandom(12).hex(),
             work=prepared.work,
             input_json=to_json(task_input, "the input"),
             images=prepared.images_for(task_input),
         )
-        return (await self._call(self._tasks.Submit, request)).task_id
+        return (await self._call(self._tasks.SubmitTask, request)).task_id

@@ -97,7 +97,7 @@ API_PATIENCE_S = 15.0
 MAX_ANSWER_BYTES = 256 * KIB
 """A person's answer to a question."""
 MAX_WAIT_S = 3_600.0
-"""How long one Get waits for its task to end."""
+"""How long one GetTask waits for its task to end."""
 MAX_OPEN_REQUESTS = 20_000
 """At one gateway, watches included."""
 MAX_PAGE_SIZE = 1_000

@@ -99,9 +99,10 @@ class _Talk:
         """Have the next speaker say its piece, unless it wants tools called first."""
         name = self._next_name
         speaker, view = self._dialogue.speakers[name], self._views[name]
-        request = turns.request_for(
-            speaker.model, speaker.params, opening_turn=not self._tool_turns
-        )
+        # As for a prompt, a retry is not made to call a tool once one has had an effect.
+        retrying = self._job.node.attempt.number > 1 and self._job.node.acted
+        opening = not self._tool_turns and not retrying
+        request = turns.request_for(speaker.model, speaker.params, opening_turn=opening)
         heard = self.messages[-1]["content"]
         request.tools.extend(await grants.offers(self._job, speaker.tools, heard))
         reply = await self._ask(name, view, request, "speaker")

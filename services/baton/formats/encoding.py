@@ -12,7 +12,8 @@ log = structlog.get_logger()
 
 def encoding_of(sample: bytes, name: str) -> str:
     """The codec for the file `name`, which starts with `sample`."""
-    if sample.isascii() and b"\0" not in sample:  # It fits every code page, and says nothing.
+    # ASCII fits every code page, and says nothing. In UTF-16, about half of it would be NULs.
+    if sample.isascii() and sample.count(0) <= len(sample) // 8:
         return "utf-8"
     detected = chardet.detect(
         sample,

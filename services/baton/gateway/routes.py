@@ -58,12 +58,12 @@ class Route:
 
 # fmt: off
 ROUTES = (
-    Route("POST", "/v1/tasks", TASKS, "Submit", SUBMIT, creates=True),
-    Route("GET", "/v1/tasks", TASKS, "List", READ),
-    Route("GET", "/v1/tasks/{task_id}", TASKS, "Get", READ, "task"),
-    Route("GET", "/v1/tasks/{task_id}/events", TASKS, "Watch", READ, "event",
+    Route("POST", "/v1/tasks", TASKS, "SubmitTask", SUBMIT, creates=True),
+    Route("GET", "/v1/tasks", TASKS, "ListTasks", READ),
+    Route("GET", "/v1/tasks/{task_id}", TASKS, "GetTask", READ, "task"),
+    Route("GET", "/v1/tasks/{task_id}/events", TASKS, "WatchTask", READ, "event",
           resumes=Cursor("after", lambda response: response.event.number)),
-    Route("POST", "/v1/tasks/{task_id}/cancel", TASKS, "Cancel", SUBMIT, "task"),
+    Route("POST", "/v1/tasks/{task_id}/cancel", TASKS, "CancelTask", SUBMIT, "task"),
     Route("GET", "/v1/questions", TASKS, "ListQuestions", READ | APPROVE),
     Route("POST", "/v1/questions/{question_id}/answer", TASKS, "AnswerQuestion", APPROVE),
 

@@ -36,7 +36,9 @@ class TaskApi:
         self._watermark = Watermark(mesh)
         self._views = Views(mesh.ledgers, database)
 
-    async def submit(self, caller: Caller, request: api.SubmitRequest) -> api.SubmitResponse:
+    async def submit_task(
+        self, caller: Caller, request: api.SubmitTaskRequest
+    ) -> api.SubmitTaskResponse:
         async with in_time():
             assignment = await self._assignments.of(caller.tenant, request.work)
             header, blobs = assignment.task(
@@ -53,33 +55,39 @@ class TaskApi:
             # Shielded: a caller that gives up midway must not leave a task that never starts.
             starting = self._ledgers.submit(header, assignment.plan, blobs)
             created = await asyncio.shield(starting)
-        return api.SubmitResponse(task_id=header.task_id, created=created)
+        return api.SubmitTaskResponse(task_id=header.task_id, created=created)
 
-    async def get(self, caller: Caller, request: api.GetRequest) -> api.GetResponse:
+    async def get_task(self, caller: Caller, request: api.GetTaskRequest) -> api.GetTaskResponse:
         wait_s = min(request.wait_s, limits.MAX_WAIT_S)
-        return api.GetResponse(task=await self._views.task(caller.tenant, request.task_id, wait_s))
+        return api.GetTaskResponse(
+            task=await self._views.task(caller.tenant, request.task_id, wait_s)
+        )
 
-    async def watch(
-        self, caller: Caller, request: api.WatchRequest
-    ) -> AsyncIterator[api.WatchResponse]:
+    async def watch_task(
+        self, caller: Caller, request: api.WatchTaskRequest
+    ) -> AsyncIterator[api.WatchTaskResponse]:
         follow = not request.past_only
         events = self._views.events(caller.tenant, request.task_id, request.after, follow=follow)
         async for event in events:
-            yield api.WatchResponse(event=event)
+            yield api.WatchTaskResponse(event=event)
 
-    async def list(self, caller: Caller, request: api.ListRequest) -> api.ListResponse:
+    async def list_tasks(
+        self, caller: Caller, request: api.ListTasksRequest
+    ) -> api.ListTasksResponse:
         for field in ("batch_id", "page_token"):
             check_name(getattr(request, field), field)
         return await task_queries.list_tasks(self._database, caller.tenant, request)
 
-    async def cancel(self, caller: Caller, request: api.CancelRequest) -> api.CancelResponse:
+    async def cancel_task(
+        self, caller: Caller, request: api.CancelTaskRequest
+    ) -> api.CancelTaskResponse:
         key = ids.task_key(caller.tenant, request.task_id)
         async with in_time():
             await self._ledgers.run(protocol.cancel(key, time.time()))
         task = await self._views.task(caller.tenant, request.task_id)
         if ROLE_READ not in caller.roles:  # Or cancelling an ended task would be a way to read it.
             task = Task(task_id=task.task_id, state=task.state)
-        return api.CancelResponse(task=task)
+        return api.CancelTaskResponse(task=task)
 
     async def list_questions(
         self, caller: Caller, request: api.ListQuestionsRequest

@@ -15,8 +15,8 @@ from baton.v1.task_pb2 import Question, Task, TaskState
 from baton.v1.task_service_pb2 import (
     ListQuestionsRequest,
     ListQuestionsResponse,
-    ListRequest,
-    ListResponse,
+    ListTasksRequest,
+    ListTasksResponse,
 )
 
 _TRAIL_PAGE_ROWS = 64
@@ -32,7 +32,9 @@ async def find_task(database: Database, key: str) -> tuple[str, Task] | None:
     return (row["run"], task_of(row)) if row else None
 
 
-async def list_tasks(database: Database, tenant: str, request: ListRequest) -> ListResponse:
+async def list_tasks(
+    database: Database, tenant: str, request: ListTasksRequest
+) -> ListTasksResponse:
     size = page_size(request.page_size)
     query = sa.select(*_SUMMARY).where(tasks.c.tenant == tenant)
     if request.page_token:
@@ -49,7 +51,7 @@ async def list_tasks(database: Database, tenant: str, request: ListRequest) -> L
         found = await connection.execute(first_of(queries, "run", size + 1, descending=True))
     rows = found.mappings().all()
     token = rows[size - 1]["run"] if len(rows) > size else ""
-    return ListResponse(tasks=map(task_of, rows[:size]), next_page_token=token)
+    return ListTasksResponse(tasks=map(task_of, rows[:size]), next_page_token=token)
 
 
 async def read_trail(database: Database, run: str, after: int = 0) -> AsyncIterator[Event]:

@@ -235,12 +235,12 @@ class Row(_message.Message):
     IMAGES_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
     input_json: _builtins.str
-    """As in SubmitRequest."""
+    """As in SubmitTaskRequest."""
     problem: _builtins.str
     """Why the row could not be read, if so. It then fails with this message, and runs nothing."""
     @_builtins.property
     def images(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """As in SubmitRequest."""
+        """As in SubmitTaskRequest."""
 
     def __init__(
         self,

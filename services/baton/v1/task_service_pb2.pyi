@@ -81,7 +81,7 @@ class Work(_message.Message):
 Global___Work: _TypeAlias = Work  # noqa: Y015
 
 @_typing.final
-class SubmitRequest(_message.Message):
+class SubmitTaskRequest(_message.Message):
     """A task to run."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -136,10 +136,10 @@ class SubmitRequest(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___SubmitRequest: _TypeAlias = SubmitRequest  # noqa: Y015
+Global___SubmitTaskRequest: _TypeAlias = SubmitTaskRequest  # noqa: Y015
 
 @_typing.final
-class SubmitResponse(_message.Message):
+class SubmitTaskResponse(_message.Message):
     """The task is accepted."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -162,10 +162,10 @@ class SubmitResponse(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___SubmitResponse: _TypeAlias = SubmitResponse  # noqa: Y015
+Global___SubmitTaskResponse: _TypeAlias = SubmitTaskResponse  # noqa: Y015
 
 @_typing.final
-class GetRequest(_message.Message):
+class GetTaskRequest(_message.Message):
     """Which task to give."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -188,10 +188,10 @@ class GetRequest(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___GetRequest: _TypeAlias = GetRequest  # noqa: Y015
+Global___GetTaskRequest: _TypeAlias = GetTaskRequest  # noqa: Y015
 
 @_typing.final
-class GetResponse(_message.Message):
+class GetTaskResponse(_message.Message):
     """The task asked for."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -212,10 +212,10 @@ class GetResponse(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___GetResponse: _TypeAlias = GetResponse  # noqa: Y015
+Global___GetTaskResponse: _TypeAlias = GetTaskResponse  # noqa: Y015
 
 @_typing.final
-class WatchRequest(_message.Message):
+class WatchTaskRequest(_message.Message):
     """Which trail to stream."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -242,10 +242,10 @@ class WatchRequest(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___WatchRequest: _TypeAlias = WatchRequest  # noqa: Y015
+Global___WatchTaskRequest: _TypeAlias = WatchTaskRequest  # noqa: Y015
 
 @_typing.final
-class WatchResponse(_message.Message):
+class WatchTaskResponse(_message.Message):
     """The next part of the trail."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -266,10 +266,10 @@ class WatchResponse(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___WatchResponse: _TypeAlias = WatchResponse  # noqa: Y015
+Global___WatchTaskResponse: _TypeAlias = WatchTaskResponse  # noqa: Y015
 
 @_typing.final
-class ListRequest(_message.Message):
+class ListTasksRequest(_message.Message):
     """Which tasks to list."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -300,10 +300,10 @@ class ListRequest(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ListRequest: _TypeAlias = ListRequest  # noqa: Y015
+Global___ListTasksRequest: _TypeAlias = ListTasksRequest  # noqa: Y015
 
 @_typing.final
-class ListResponse(_message.Message):
+class ListTasksResponse(_message.Message):
     """One page of tasks."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -314,7 +314,7 @@ class ListResponse(_message.Message):
     """Empty on the last page."""
     @_builtins.property
     def tasks(self) -> _containers.RepeatedCompositeFieldContainer[_task_pb2.Task]:
-        """Without their inputs and outputs, which Get gives."""
+        """Without their inputs and outputs, which GetTask gives."""
 
     def __init__(
         self,
@@ -328,10 +328,10 @@ class ListResponse(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ListResponse: _TypeAlias = ListResponse  # noqa: Y015
+Global___ListTasksResponse: _TypeAlias = ListTasksResponse  # noqa: Y015
 
 @_typing.final
-class CancelRequest(_message.Message):
+class CancelTaskRequest(_message.Message):
     """Which task to cancel."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -350,10 +350,10 @@ class CancelRequest(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___CancelRequest: _TypeAlias = CancelRequest  # noqa: Y015
+Global___CancelTaskRequest: _TypeAlias = CancelTaskRequest  # noqa: Y015
 
 @_typing.final
-class CancelResponse(_message.Message):
+class CancelTaskResponse(_message.Message):
     """The task has ended."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -374,7 +374,7 @@ class CancelResponse(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___CancelResponse: _TypeAlias = CancelResponse  # noqa: Y015
+Global___CancelTaskResponse: _TypeAlias = CancelTaskResponse  # noqa: Y015
 
 @_typing.final
 class ListQuestionsRequest(_message.Message):

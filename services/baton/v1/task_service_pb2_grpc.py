@@ -36,30 +36,30 @@ class TaskServiceStub:
         Args:
             channel: A grpc.Channel.
         """
-        self.Submit = channel.unary_unary(
-                '/baton.v1.TaskService/Submit',
-                request_serializer=baton_dot_v1_dot_task__service__pb2.SubmitRequest.SerializeToString,
-                response_deserializer=baton_dot_v1_dot_task__service__pb2.SubmitResponse.FromString,
+        self.SubmitTask = channel.unary_unary(
+                '/baton.v1.TaskService/SubmitTask',
+                request_serializer=baton_dot_v1_dot_task__service__pb2.SubmitTaskRequest.SerializeToString,
+                response_deserializer=baton_dot_v1_dot_task__service__pb2.SubmitTaskResponse.FromString,
                 _registered_method=True)
-        self.Get = channel.unary_unary(
-                '/baton.v1.TaskService/Get',
-                request_serializer=baton_dot_v1_dot_task__service__pb2.GetRequest.SerializeToString,
-                response_deserializer=baton_dot_v1_dot_task__service__pb2.GetResponse.FromString,
+        self.GetTask = channel.unary_unary(
+                '/baton.v1.TaskService/GetTask',
+                request_serializer=baton_dot_v1_dot_task__service__pb2.GetTaskRequest.SerializeToString,
+                response_deserializer=baton_dot_v1_dot_task__service__pb2.GetTaskResponse.FromString,
                 _registered_method=True)
-        self.Watch = channel.unary_stream(
-                '/baton.v1.TaskService/Watch',
-                request_serializer=baton_dot_v1_dot_task__service__pb2.WatchRequest.SerializeToString,
-                response_deserializer=baton_dot_v1_dot_task__service__pb2.WatchResponse.FromString,
+        self.WatchTask = channel.unary_stream(
+                '/baton.v1.TaskService/WatchTask',
+                request_serializer=baton_dot_v1_dot_task__service__pb2.WatchTaskRequest.SerializeToString,
+                response_deserializer=baton_dot_v1_dot_task__service__pb2.WatchTaskResponse.FromString,
                 _registered_method=True)
-        self.List = channel.unary_unary(
-                '/baton.v1.TaskService/List',
-                request_serializer=baton_dot_v1_dot_task__service__pb2.ListRequest.SerializeToString,
-                response_deserializer=baton_dot_v1_dot_task__service__pb2.ListResponse.FromString,
+        self.ListTasks = channel.unary_unary(
+                '/baton.v1.TaskService/ListTasks',
+                request_serializer=baton_dot_v1_dot_task__service__pb2.ListTasksRequest.SerializeToString,
+                response_deserializer=baton_dot_v1_dot_task__service__pb2.ListTasksResponse.FromString,
                 _registered_method=True)
-        self.Cancel = channel.unary_unary(
-                '/baton.v1.TaskService/Cancel',
-                request_serializer=baton_dot_v1_dot_task__service__pb2.CancelRequest.SerializeToString,
-                response_deserializer=baton_dot_v1_dot_task__service__pb2.CancelResponse.FromString,
+        self.CancelTask = channel.unary_unary(
+                '/baton.v1.TaskService/CancelTask',
+                request_serializer=baton_dot_v1_dot_task__service__pb2.CancelTaskRequest.SerializeToString,
+                response_deserializer=baton_dot_v1_dot_task__service__pb2.CancelTaskResponse.FromString,
                 _registered_method=True)
         self.ListQuestions = channel.unary_unary(
                 '/baton.v1.TaskService/ListQuestions',
@@ -78,7 +78,7 @@ class TaskServiceServicer:
     metadata `baton-code`.
     """
 
-    def Submit(self, request, context):
+    def SubmitTask(self, request, context):
         """Accepts a task. Once this returns, the task will end in exactly one result. An id that is
         already taken creates nothing, so a call that failed midway is safe to repeat.
         """
@@ -86,28 +86,28 @@ class TaskServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def Get(self, request, context):
+    def GetTask(self, request, context):
         """Gives a task as it now stands.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def Watch(self, request, context):
+    def WatchTask(self, request, context):
         """Streams a task's trail, past and future, until the task ends.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def List(self, request, context):
-        """Lists tasks, newest first. It can trail Get by a moment.
+    def ListTasks(self, request, context):
+        """Lists tasks, newest first. It can trail GetTask by a moment.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def Cancel(self, request, context):
+    def CancelTask(self, request, context):
         """Ends a running task. A task that has already ended keeps its result.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -131,30 +131,30 @@ class TaskServiceServicer:
 
 def add_TaskServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
-            'Submit': grpc.unary_unary_rpc_method_handler(
-                    servicer.Submit,
-                    request_deserializer=baton_dot_v1_dot_task__service__pb2.SubmitRequest.FromString,
-                    response_serializer=baton_dot_v1_dot_task__service__pb2.SubmitResponse.SerializeToString,
+            'SubmitTask': grpc.unary_unary_rpc_method_handler(
+                    servicer.SubmitTask,
+                    request_deserializer=baton_dot_v1_dot_task__service__pb2.SubmitTaskRequest.FromString,
+                    response_serializer=baton_dot_v1_dot_task__service__pb2.SubmitTaskResponse.SerializeToString,
             ),
-            'Get': grpc.unary_unary_rpc_method_handler(
-                    servicer.Get,
-                    request_deserializer=baton_dot_v1_dot_task__service__pb2.GetRequest.FromString,
-                    response_serializer=baton_dot_v1_dot_task__service__pb2.GetResponse.SerializeToString,
+            'GetTask': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetTask,
+                    request_deserializer=baton_dot_v1_dot_task__service__pb2.GetTaskRequest.FromString,
+                    response_serializer=baton_dot_v1_dot_task__service__pb2.GetTaskResponse.SerializeToString,
             ),
-            'Watch': grpc.unary_stream_rpc_method_handler(
-                    servicer.Watch,
-                    request_deserializer=baton_dot_v1_dot_task__service__pb2.WatchRequest.FromString,
-                    response_serializer=baton_dot_v1_dot_task__service__pb2.WatchResponse.SerializeToString,
+            'WatchTask': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchTask,
+                    request_deserializer=baton_dot_v1_dot_task__service__pb2.WatchTaskRequest.FromString,
+                    response_serializer=baton_dot_v1_dot_task__service__pb2.WatchTaskResponse.SerializeToString,
             ),
-            'List': grpc.unary_unary_rpc_method_handler(
-                    servicer.List,
-                    request_deserializer=baton_dot_v1_dot_task__service__pb2.ListRequest.FromString,
-                    response_serializer=baton_dot_v1_dot_task__service__pb2.ListResponse.SerializeToString,
+            'ListTasks': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTasks,
+                    request_deserializer=baton_dot_v1_dot_task__service__pb2.ListTasksRequest.FromString,
+                    response_serializer=baton_dot_v1_dot_task__service__pb2.ListTasksResponse.SerializeToString,
             ),
-            'Cancel': grpc.unary_unary_rpc_method_handler(
-                    servicer.Cancel,
-                    request_deserializer=baton_dot_v1_dot_task__service__pb2.CancelRequest.FromString,
-                    response_serializer=baton_dot_v1_dot_task__service__pb2.CancelResponse.SerializeToString,
+            'CancelTask': grpc.unary_unary_rpc_method_handler(
+                    servicer.CancelTask,
+                    request_deserializer=baton_dot_v1_dot_task__service__pb2.CancelTaskRequest.FromString,
+                    response_serializer=baton_dot_v1_dot_task__service__pb2.CancelTaskResponse.SerializeToString,
             ),
             'ListQuestions': grpc.unary_unary_rpc_method_handler(
                     servicer.ListQuestions,
@@ -180,7 +180,7 @@ class TaskService:
     """
 
     @staticmethod
-    def Submit(request,
+    def SubmitTask(request,
             target,
             options=(),
             channel_credentials=None,
@@ -193,9 +193,9 @@ class TaskService:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/baton.v1.TaskService/Submit',
-            baton_dot_v1_dot_task__service__pb2.SubmitRequest.SerializeToString,
-            baton_dot_v1_dot_task__service__pb2.SubmitResponse.FromString,
+            '/baton.v1.TaskService/SubmitTask',
+            baton_dot_v1_dot_task__service__pb2.SubmitTaskRequest.SerializeToString,
+            baton_dot_v1_dot_task__service__pb2.SubmitTaskResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -207,7 +207,7 @@ class TaskService:
             _registered_method=True)
 
     @staticmethod
-    def Get(request,
+    def GetTask(request,
             target,
             options=(),
             channel_credentials=None,
@@ -220,9 +220,9 @@ class TaskService:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/baton.v1.TaskService/Get',
-            baton_dot_v1_dot_task__service__pb2.GetRequest.SerializeToString,
-            baton_dot_v1_dot_task__service__pb2.GetResponse.FromString,
+            '/baton.v1.TaskService/GetTask',
+            baton_dot_v1_dot_task__service__pb2.GetTaskRequest.SerializeToString,
+            baton_dot_v1_dot_task__service__pb2.GetTaskResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -234,7 +234,7 @@ class TaskService:
             _registered_method=True)
 
     @staticmethod
-    def Watch(request,
+    def WatchTask(request,
             target,
             options=(),
             channel_credentials=None,
@@ -247,9 +247,9 @@ class TaskService:
         return grpc.experimental.unary_stream(
             request,
             target,
-            '/baton.v1.TaskService/Watch',
-            baton_dot_v1_dot_task__service__pb2.WatchRequest.SerializeToString,
-            baton_dot_v1_dot_task__service__pb2.WatchResponse.FromString,
+            '/baton.v1.TaskService/WatchTask',
+            baton_dot_v1_dot_task__service__pb2.WatchTaskRequest.SerializeToString,
+            baton_dot_v1_dot_task__service__pb2.WatchTaskResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -261,7 +261,7 @@ class TaskService:
             _registered_method=True)
 
     @staticmethod
-    def List(request,
+    def ListTasks(request,
             target,
             options=(),
             channel_credentials=None,
@@ -274,9 +274,9 @@ class TaskService:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/baton.v1.TaskService/List',
-            baton_dot_v1_dot_task__service__pb2.ListRequest.SerializeToString,
-            baton_dot_v1_dot_task__service__pb2.ListResponse.FromString,
+            '/baton.v1.TaskService/ListTasks',
+            baton_dot_v1_dot_task__service__pb2.ListTasksRequest.SerializeToString,
+            baton_dot_v1_dot_task__service__pb2.ListTasksResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -288,7 +288,7 @@ class TaskService:
             _registered_method=True)
 
     @staticmethod
-    def Cancel(request,
+    def CancelTask(request,
             target,
             options=(),
             channel_credentials=None,
@@ -301,9 +301,9 @@ class TaskService:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/baton.v1.TaskService/Cancel',
-            baton_dot_v1_dot_task__service__pb2.CancelRequest.SerializeToString,
-            baton_dot_v1_dot_task__service__pb2.CancelResponse.FromString,
+            '/baton.v1.TaskService/CancelTask',
+            baton_dot_v1_dot_task__service__pb2.CancelTaskRequest.SerializeToString,
+            baton_dot_v1_dot_task__service__pb2.CancelTaskResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -35,17 +35,17 @@ class TaskServiceStub:
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> TaskServiceAsyncStub: ...
-    Submit: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.SubmitRequest, _task_service_pb2.SubmitResponse]
+    SubmitTask: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.SubmitTaskRequest, _task_service_pb2.SubmitTaskResponse]
     """Accepts a task. Once this returns, the task will end in exactly one result. An id that is
     already taken creates nothing, so a call that failed midway is safe to repeat.
     """
-    Get: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.GetRequest, _task_service_pb2.GetResponse]
+    GetTask: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.GetTaskRequest, _task_service_pb2.GetTaskResponse]
     """Gives a task as it now stands."""
-    Watch: _grpc.UnaryStreamMultiCallable[_task_service_pb2.WatchRequest, _task_service_pb2.WatchResponse]
+    WatchTask: _grpc.UnaryStreamMultiCallable[_task_service_pb2.WatchTaskRequest, _task_service_pb2.WatchTaskResponse]
     """Streams a task's trail, past and future, until the task ends."""
-    List: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.ListRequest, _task_service_pb2.ListResponse]
-    """Lists tasks, newest first. It can trail Get by a moment."""
-    Cancel: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.CancelRequest, _task_service_pb2.CancelResponse]
+    ListTasks: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.ListTasksRequest, _task_service_pb2.ListTasksResponse]
+    """Lists tasks, newest first. It can trail GetTask by a moment."""
+    CancelTask: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.CancelTaskRequest, _task_service_pb2.CancelTaskResponse]
     """Ends a running task. A task that has already ended keeps its result."""
     ListQuestions: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.ListQuestionsRequest, _task_service_pb2.ListQuestionsResponse]
     """Lists the questions that wait for a person, oldest first."""
@@ -59,17 +59,17 @@ class TaskServiceAsyncStub(TaskServiceStub):
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
-    Submit: _aio.UnaryUnaryMultiCallable[_task_service_pb2.SubmitRequest, _task_service_pb2.SubmitResponse]  # type: ignore[assignment]
+    SubmitTask: _aio.UnaryUnaryMultiCallable[_task_service_pb2.SubmitTaskRequest, _task_service_pb2.SubmitTaskResponse]  # type: ignore[assignment]
     """Accepts a task. Once this returns, the task will end in exactly one result. An id that is
     already taken creates nothing, so a call that failed midway is safe to repeat.
     """
-    Get: _aio.UnaryUnaryMultiCallable[_task_service_pb2.GetRequest, _task_service_pb2.GetResponse]  # type: ignore[assignment]
+    GetTask: _aio.UnaryUnaryMultiCallable[_task_service_pb2.GetTaskRequest, _task_service_pb2.GetTaskResponse]  # type: ignore[assignment]
     """Gives a task as it now stands."""
-    Watch: _aio.UnaryStreamMultiCallable[_task_service_pb2.WatchRequest, _task_service_pb2.WatchResponse]  # type: ignore[assignment]
+    WatchTask: _aio.UnaryStreamMultiCallable[_task_service_pb2.WatchTaskRequest, _task_service_pb2.WatchTaskResponse]  # type: ignore[assignment]
     """Streams a task's trail, past and future, until the task ends."""
-    List: _aio.UnaryUnaryMultiCallable[_task_service_pb2.ListRequest, _task_service_pb2.ListResponse]  # type: ignore[assignment]
-    """Lists tasks, newest first. It can trail Get by a moment."""
-    Cancel: _aio.UnaryUnaryMultiCallable[_task_service_pb2.CancelRequest, _task_service_pb2.CancelResponse]  # type: ignore[assignment]
+    ListTasks: _aio.UnaryUnaryMultiCallable[_task_service_pb2.ListTasksRequest, _task_service_pb2.ListTasksResponse]  # type: ignore[assignment]
+    """Lists tasks, newest first. It can trail GetTask by a moment."""
+    CancelTask: _aio.UnaryUnaryMultiCallable[_task_service_pb2.CancelTaskRequest, _task_service_pb2.CancelTaskResponse]  # type: ignore[assignment]
     """Ends a running task. A task that has already ended keeps its result."""
     ListQuestions: _aio.UnaryUnaryMultiCallable[_task_service_pb2.ListQuestionsRequest, _task_service_pb2.ListQuestionsResponse]  # type: ignore[assignment]
     """Lists the questions that wait for a person, oldest first."""
@@ -82,45 +82,45 @@ class TaskServiceServicer(metaclass=_abc_1.ABCMeta):
     """
 
     @_abc_1.abstractmethod
-    def Submit(
+    def SubmitTask(
         self,
-        request: _task_service_pb2.SubmitRequest,
+        request: _task_service_pb2.SubmitTaskRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_task_service_pb2.SubmitResponse, _abc.Awaitable[_task_service_pb2.SubmitResponse]]:
+    ) -> _typing.Union[_task_service_pb2.SubmitTaskResponse, _abc.Awaitable[_task_service_pb2.SubmitTaskResponse]]:
         """Accepts a task. Once this returns, the task will end in exactly one result. An id that is
         already taken creates nothing, so a call that failed midway is safe to repeat.
         """
 
     @_abc_1.abstractmethod
-    def Get(
+    def GetTask(
         self,
-        request: _task_service_pb2.GetRequest,
+        request: _task_service_pb2.GetTaskRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_task_service_pb2.GetResponse, _abc.Awaitable[_task_service_pb2.GetResponse]]:
+    ) -> _typing.Union[_task_service_pb2.GetTaskResponse, _abc.Awaitable[_task_service_pb2.GetTaskResponse]]:
         """Gives a task as it now stands."""
 
     @_abc_1.abstractmethod
-    def Watch(
+    def WatchTask(
         self,
-        request: _task_service_pb2.WatchRequest,
+        request: _task_service_pb2.WatchTaskRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_task_service_pb2.WatchResponse], _abc.AsyncIterator[_task_service_pb2.WatchResponse]]:
+    ) -> _typing.Union[_abc.Iterator[_task_service_pb2.WatchTaskResponse], _abc.AsyncIterator[_task_service_pb2.WatchTaskResponse]]:
         """Streams a task's trail, past and future, until the task ends."""
 
     @_abc_1.abstractmethod
-    def List(
+    def ListTasks(
         self,
-        request: _task_service_pb2.ListRequest,
+        request: _task_service_pb2.ListTasksRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_task_service_pb2.ListResponse, _abc.Awaitable[_task_service_pb2.ListResponse]]:
-        """Lists tasks, newest first. It can trail Get by a moment."""
+    ) -> _typing.Union[_task_service_pb2.ListTasksResponse, _abc.Awaitable[_task_service_pb2.ListTasksResponse]]:
+        """Lists tasks, newest first. It can trail GetTask by a moment."""
 
     @_abc_1.abstractmethod
-    def Cancel(
+    def CancelTask(
         self,
-        request: _task_service_pb2.CancelRequest,
+        request: _task_service_pb2.CancelTaskRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_task_service_pb2.CancelResponse, _abc.Awaitable[_task_service_pb2.CancelResponse]]:
+    ) -> _typing.Union[_task_service_pb2.CancelTaskResponse, _abc.Awaitable[_task_service_pb2.CancelTaskResponse]]:
         """Ends a running task. A task that has already ended keeps its result."""
 
     @_abc_1.abstractmethod
