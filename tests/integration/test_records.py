@@ -15,7 +15,8 @@ from baton.records.batch_tables import batch_rows, batches
 from baton.records.database import open_database
 from baton.records.task_queries import read_trail
 from baton.records.task_tables import trails
-from baton.runtime import streams
+from baton.runtime import ledgers, streams
+from baton.runtime.bus import Bus
 from baton.v1.batch_service_pb2 import BATCH_STATE_FINISHED, BATCH_STATE_PAUSED
 from baton.v1.event_pb2 import Event
 from baton.v1.task_pb2 import TASK_STATE_SUCCEEDED
@@ -150,6 +151,21 @@ async def test_retention_deletes_refused_submissions_and_spares_tasks_that_still
         assert await runs() == real
 
     assert [task.task_id async for task in stack.client.list()] == [waiting, ended.task_id]
+
+
+async def test_a_recorder_that_is_far_behind_clears_ledgers_without_purging(
+    start_stack, monkeypatch
+):
+    stack = await start_stack(services=["gateway", "executor"], tools=tools.MODULE)
+    task = await stack.run({"a": ECHO, "b": {**ECHO, "needs": "a"}}, "small")
+    trail = await stack.events(task.task_id)
+    monkeypatch.setattr(ledgers, "_LONG_BACKLOG", -1)
+    monkeypatch.delattr(Bus, "purge")
+
+    await stack.start(["recorder"])
+    await until(stack.broker_is_clear)
+
+    assert await stack.events(task.task_id) == trail
 
 
 async def is_gone(stack, task_id):

@@ -192,6 +192,7 @@ class _Recorder:
             else:  # Another replica has yet to write some of its trail.
                 await self._consumer.nak(delivered, min(_RETRY_S * delivered.deliveries, 5))
         if finished:
+            self._mesh.ledgers.unrecorded = self._consumer.backlog
             await asyncio.gather(*(self._retire(delivered, state) for delivered, state in finished))
 
     async def _retire(self, delivered: Delivered, state: State) -> None:

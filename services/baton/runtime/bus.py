@@ -148,6 +148,10 @@ class Bus:
         bound = {} if through is None else {"seq": through + 1}
         await self.api(f"STREAM.PURGE.{stream}", {"filter": subject, **bound})
 
+    async def delete(self, stream: str, sequence: int) -> None:
+        """Remove one message."""
+        await self.api(f"STREAM.MSG.DELETE.{stream}", {"seq": sequence, "no_erase": True})
+
     async def api(self, operation: str, body: Json = None) -> Json:
         """Make a request of JetStream's management API."""
         return await self._ask(f"$JS.API.{operation}", json.dumps(body).encode() if body else b"")

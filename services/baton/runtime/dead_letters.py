@@ -109,20 +109,16 @@ async def replay(bus: Bus, settings: NatsSettings, numbers: Collection[int]) -> 
             entries.append(letter.number)
         elif letter.number in chosen:
             await bus.append(letter.subject, letter.data)
-            await _remove(bus, letter.number)
+            await bus.delete(DEAD.name, letter.number)
     if entries:
         # They are still in their ledgers, where appending them again would undo later commits. So
         # the recorder starts over, which is safe because it can write any entry twice.
         await Consumer(bus, LEDGERS, "recorder", settings.ack_wait_s).rewind()
         for number in entries:
-            await _remove(bus, number)
+            await bus.delete(DEAD.name, number)
     return len(chosen)
 
 
 def _letter(stored: Stored) -> DeadLetter:
     subject = stored.subject.removeprefix(DEAD.subject(""))
     return DeadLetter(stored.sequence, subject, stored.header(_CAUSE), stored.data)
-
-
-async def _remove(bus: Bus, number: int) -> None:
-    await bus.api(f"STREAM.MSG.DELETE.{DEAD.name}", {"seq": number, "no_erase": True})

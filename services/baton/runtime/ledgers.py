@@ -15,7 +15,7 @@ from baton.core.outcomes import Report
 from baton.core.values import Blobs
 from baton.mesh.v1.baton_pb2 import Entry, Header, Hop, State, Tombstone, Trail, Value
 from baton.runtime import metrics
-from baton.runtime.bus import Bus, Msg, patiently
+from baton.runtime.bus import BrokerError, Bus, Msg, patiently
 from baton.runtime.queues import Queues
 from baton.runtime.store import Store
 from baton.runtime.streams import LEDGERS, TOMBSTONES
@@ -26,6 +26,7 @@ Keeps = Callable[[Sequence[Hop]], bool]
 
 STOP_SUBJECT = "baton.stop"
 _LONGEST_PAUSE_S = 2.0
+_LONG_BACKLOG = 5_000
 _ENDS_A_TURN = (effects.Perform, effects.Send, effects.TakeTurn)
 
 
@@ -55,6 +56,8 @@ class Ledgers:
         self._values = values
         self.on_commit: Callable[[Entry], None] | None = None
         """Told of each entry that this process appends."""
+        self.unrecorded = 0
+        """How many entries wait for the recorder, if this process has one to say."""
         self._turns = WeakValueDictionary[str, _Turns]()
 
     async def run(
@@ -198,7 +201,7 @@ class Ledgers:
                 tombstone = Tombstone(run=header.run).SerializeToString()
                 return self._bus.append(TOMBSTONES.subject(header.key), tombstone)
             case effects.Erase(key, revision):
-                return self._bus.purge(LEDGERS.name, LEDGERS.subject(key), revision)
+                return self._erase(LEDGERS.subject(key), revision)
             case effects.Put(run, blobs):
                 return self._values.put(run, blobs)
             case effects.Get(run, value):
@@ -211,6 +214,20 @@ class Ledgers:
                 return self._bus.send(STOP_SUBJECT, stop.SerializeToString())
             case _:
                 raise TypeError(f"not an effect on the broker: {effect}")
+
+    async def _erase(self, subject: str, revision: int) -> None:
+        # At every purge NATS recounts the recorder's backlog, task by task, so working off a long
+        # outage would take quadratic time. Oldest first, or an earlier entry would become the last.
+        deleted = 0
+        with suppress(BrokerError):
+            while self.unrecorded > _LONG_BACKLOG and deleted < revision:
+                oldest = await self._bus.following(LEDGERS.name, subject, deleted)
+                if oldest is None or oldest.sequence > revision:
+                    break
+                await self._bus.delete(LEDGERS.name, oldest.sequence)
+                deleted = oldest.sequence
+        if deleted < revision:
+            await self._bus.purge(LEDGERS.name, subject, revision)
 
     async def _append(self, entry: Entry, revision: int) -> int | None:
         header = entry.state.header
