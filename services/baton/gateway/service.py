@@ -13,7 +13,6 @@ from baton.gateway.batches.release import Releaser
 from baton.gateway.endpoints import endpoints_of
 from baton.gateway.exposure import check_addresses
 from baton.gateway.grpc_server import serve_grpc
-from baton.gateway.http_server import http_app
 from baton.gateway.keyring import Keyring
 from baton.gateway.keys import KeyApi
 from baton.gateway.memory import MemoryApi
@@ -22,7 +21,6 @@ from baton.gateway.quotas import Backlogs, Rates
 from baton.gateway.tasks import TaskApi
 from baton.gateway.workflows import WorkflowApi
 from baton.records.database import Database, open_database
-from baton.runtime.http import serve_http
 from baton.runtime.mesh import Mesh
 from baton.runtime.tls import server_identity
 from baton.tools.catalogue import ToolCatalogue
@@ -38,7 +36,7 @@ class Addresses(NamedTuple):
 
 
 @asynccontextmanager
-async def serve(mesh: Mesh) -> AsyncIterator[Addresses]:
+async def serve(mesh: Mesh, *, with_http: bool = True) -> AsyncIterator[Addresses]:
     """Run a gateway for the length of a block."""
     settings, folder = mesh.settings.gateway, mesh.settings.config_dir
     tls = server_identity(settings.tls, folder, "gateway.tls") if settings.tls else None
@@ -53,9 +51,13 @@ async def serve(mesh: Mesh) -> AsyncIterator[Addresses]:
         await enter(mesh.vital(releaser.run()))
         endpoints = endpoints_of(_apis(mesh, database, keyring, releaser), keyring, Rates(settings))
         grpc, local = await enter(serve_grpc(endpoints, settings.grpc, tls))
-        http = await enter(
-            serve_http(http_app(mesh, endpoints), settings.http, "gateway.http", tls)
-        )
+        http = ""
+        if with_http:  # Importing it is a quarter of a process's start.
+            from baton.gateway.http_server import http_app
+            from baton.runtime.http import serve_http
+
+            app = http_app(mesh, endpoints)
+            http = await enter(serve_http(app, settings.http, "gateway.http", tls))
         yield Addresses(grpc, http, f"{keyring.local_secret}@{local}")
 
 

@@ -3,10 +3,11 @@
 import asyncio
 import socket
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 
 import uvicorn
 from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
@@ -34,6 +35,12 @@ def probes(mesh: Mesh, *, with_metrics: bool = True) -> list[Route]:
 
     routes = [Route("/healthz", healthz), Route("/readyz", readyz)]
     return [*routes, Route("/metrics", metrics)] if with_metrics else routes
+
+
+def serve_probes(mesh: Mesh) -> AbstractAsyncContextManager[str]:
+    """Serve those routes alone, on `workers.http` or else any port. Gives the address."""
+    address = mesh.settings.workers.http or "127.0.0.1:0"
+    return serve_http(Starlette(routes=probes(mesh)), address, "workers.http")
 
 
 def _verdict(trouble: str | None) -> Response:

@@ -28,11 +28,11 @@ async def private_stack(
     own = settings.model_copy(
         update={
             "gateway": _private_gateway(),
-            "workers": settings.workers.model_copy(update={"drain_s": _DRAIN_S, "http": None}),
+            "workers": settings.workers.model_copy(update={"drain_s": _DRAIN_S}),
         }
     )
     alone = settings.nats.url is None and "executor" in (names or SERVICES)
-    async with run_services(own, names or SERVICES, shelve=alone) as running:
+    async with run_services(own, names or SERVICES, shelve=alone, with_http=False) as running:
         assert running.local is not None
         with advertising(settings, running.local, lasting=False):
             yield running.local

@@ -5,12 +5,9 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from importlib import import_module
 
-from starlette.applications import Starlette
-
 from baton.config.settings import Settings
 from baton.core.errors import BatonError, Code
 from baton.core.problems import suggest
-from baton.runtime.http import probes, serve_http
 from baton.runtime.mesh import Mesh, join_mesh
 from baton.runtime.private_broker import private_broker
 from baton.stack.children import executors_in_children
@@ -38,10 +35,12 @@ async def run_services(
     pools: Collection[str] = (),
     *,
     shelve: bool = False,
+    with_http: bool = True,
 ) -> AsyncIterator[Running]:
     """Run services for the length of a block, on a private broker unless one is configured.
 
     With `shelve`, batches that an earlier process left unfinished stand still until resumed.
+    Without `with_http`, there are no probes, metrics, console or HTTP API.
     """
     for name in set(names) - set(SERVICES):
         hint = suggest(name, SERVICES) or f"; the services are {', '.join(SERVICES)}"
@@ -64,11 +63,13 @@ async def run_services(
                 continue
             # Imported late, so that a process loads only the services that it runs.
             serve = import_module(f"baton.{name}.service").serve
-            started = await enter(serve(mesh, pools) if name == "executor" else serve(mesh))
             if name == "gateway":
-                grpc, http, local = started
-        if settings.workers.http or not http:
-            app, address = Starlette(routes=probes(mesh)), settings.workers.http or "127.0.0.1:0"
-            probed = await enter(serve_http(app, address, "workers.http"))
+                grpc, http, local = await enter(serve(mesh, with_http=with_http))
+            else:
+                await enter(serve(mesh, pools) if name == "executor" else serve(mesh))
+        if with_http and (settings.workers.http or not http):
+            from baton.runtime.http import serve_probes
+
+            probed = await enter(serve_probes(mesh))
             http = http or probed
         yield Running(mesh, grpc, http, local)
