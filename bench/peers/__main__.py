@@ -85,8 +85,8 @@ def versions():
 def main():
     parser = results.flags(
         __doc__,
-        rounds=(3, "heats of each contestant in each mode"),
-        seconds=(4.5, "about how long a timed run is; Baton's is twice that, and the floor's half"),
+        rounds=(5, "heats of each contestant in each mode"),
+        seconds=(3.5, "about how long a timed run is; Baton's is twice that, and the floor's half"),
         latency_tasks=(21, "run one at a time in each heat"),
         processes=(servers.CORES, "worker processes of each peer"),
     )

@@ -31,7 +31,7 @@ from baton.runtime.streams import HOPS
 
 log = structlog.get_logger()
 
-_LARGEST_PULL = 32
+_LARGEST_PULL = 16
 """A process whose core is full then finishes tasks as it starts them, rather than all in step."""
 _RETRY_S = 1.0
 _NEWER_FORMAT_RETRY_S = 10.0
