@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cache, partial
 from types import NoneType
-from typing import Any, Literal, Self, get_args, get_type_hints
+from typing import Any, Literal, Self, cast, get_args, get_type_hints
 
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import Message
@@ -23,7 +23,7 @@ class View:
 
     @classmethod
     def _of(cls, message: Message) -> Self:
-        readers = _readers(cls, message.DESCRIPTOR)
+        readers = _readers(cast(type, cls), message.DESCRIPTOR)
         return cls(**{name: read(getattr(message, source)) for name, source, read in readers})
 
 
@@ -193,7 +193,7 @@ def as_http(value: object, hint: object = None) -> Json:
     return "" if value is None and hint == str | None else value
 
 
-_hints = cache(get_type_hints)
+_hints: Callable[[type], dict[str, Any]] = cache(get_type_hints)
 
 
 @cache

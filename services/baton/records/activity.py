@@ -36,7 +36,7 @@ async def read_activity(
         start_time=timestamp(start_s),
         end_time=timestamp(end_s),
         shortened=too_old is not None,
-        running=await connection.scalar(running),
+        running=(await connection.execute(running)).scalar_one(),
         periods=await _periods(connection, recent, start_s, end_s),
         failures=await _failures(connection, owned, recent),
     )

@@ -22,7 +22,7 @@ def first_of(
 
     Each query stops early in its own range of an index. One with IN would sort all that it matched.
     """
-    order = sa.desc(by) if descending else sa.asc(by)
+    order: sa.ColumnElement[Any] = sa.desc(by) if descending else sa.asc(by)
     heads = (query.order_by(order).limit(count).subquery().select() for query in queries)
     return sa.union_all(*heads).order_by(order).limit(count)
 
