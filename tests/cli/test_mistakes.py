@@ -16,10 +16,11 @@ from baton.cli import session
 from baton.cli.main import app
 from baton.cli.progress import remedies
 from baton.client import views
+from baton.config.load import load_settings
 from baton.config.settings import Settings
 from baton.core.errors import BatonError, Code
 from baton.formats.api_json import fields_of
-from baton.stack.private import advertised, advertising, private_stack
+from baton.stack.private import advertised, advertising, lasting_address, private_stack
 from baton.v1.batch_service_pb2 import Batch, Cause, RowCounts
 from tests.docs.reference import commands
 from tests.gateway.calling import http
@@ -124,7 +125,7 @@ async def test_work_goes_to_the_folders_baton_up(start_stack, monkeypatch, caplo
     monkeypatch.setattr("baton.cli.run.run_until_signal", asyncio.run)
     run = ("run", "-w", "work.yaml", "-i", "rows.csv")
 
-    with advertising(stack.settings, stack.running.local):
+    with advertising(load_settings(None), stack.running.local):
         ran = await asyncio.to_thread(CliRunner().invoke, app, run, catch_exceptions=False)
         detached = await asyncio.to_thread(command, *run, "--detach")
         plan = await asyncio.to_thread(command, "plan", "Count", "--check", "regex:^7$")
@@ -143,7 +144,16 @@ def test_another_commands_stack_is_not_taken_for_baton_up():
     settings = Settings()
 
     with advertising(settings, "brief", lasting=False):
-        assert (advertised(settings), advertised(settings, lasting=True)) == ("brief", None)
+        assert (advertised(settings), lasting_address(settings, print)) == ("brief", None)
+
+
+def test_work_is_not_given_to_a_baton_up_that_is_configured_otherwise():
+    stricter = Settings(policy=[{"tool": "python", "decision": "deny"}])
+
+    with advertising(Settings(), "lasting"):
+        assert lasting_address(Settings(log={"level": "debug"}), print) == "lasting"
+        with pytest.raises(BatonError, match="with other models, tools or policy"):
+            lasting_address(stricter, print)
 
 
 async def test_a_deployed_command_needs_the_database_and_no_data_folder(nats_server, tmp_path):

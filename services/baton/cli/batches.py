@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from baton.cli.options import AsJson, BatchId, Config, Detach, Explode, Listed, Only, Output, Server
-from baton.cli.session import settings_for, with_client
+from baton.cli.session import lasting_server, settings_for, with_client
 from baton.cli.terminal import print_json, print_result, tell
 from baton.core.errors import BatonError, Code
 
@@ -48,8 +48,9 @@ def watch(batch_id: BatchId, server: Server = None, config: Config = None) -> No
     """Show a batch's progress until it pauses or ends."""
     from baton.cli.attending import attend, exit_status
     from baton.cli.progress import summary
+    from baton.stack.private import advertised
 
-    server = _running_server(server, config)
+    server = server or advertised(settings_for(config))
 
     async def follow(client: "AsyncClient") -> int:
         if server:
@@ -98,7 +99,7 @@ def resume(batch_id: BatchId, server: Server = None, config: Config = None) -> N
     from baton.cli.attending import attend, exit_status
     from baton.cli.progress import summary
 
-    server = _running_server(server, config)
+    server = server or lasting_server(settings_for(config))
 
     async def carry_on(client: "AsyncClient") -> int:
         if server:
@@ -133,7 +134,7 @@ def retry(
     from baton.cli.work_flags import check_detach, check_files
 
     check_files(output, None, workflow)
-    server = _running_server(server, config)
+    server = server or lasting_server(settings_for(config))
     if detach:
         check_detach(server, writes=bool(output or only or explode))
 
@@ -151,12 +152,6 @@ def retry(
     with result_sink(output, only or (), explode) as sink:
         code = with_client(config, server, again, None)
     raise typer.Exit(code)
-
-
-def _running_server(server: str | None, config: Path | None) -> str | None:
-    from baton.stack.private import advertised
-
-    return server or advertised(settings_for(config))
 
 
 async def _require_sealed(client: "AsyncClient", batch_id: str) -> None:

@@ -70,11 +70,9 @@ def run_until_signal(main: Coroutine[Any, Any, T]) -> T:
 
 def lasting_server(settings: "Settings") -> str | None:
     """The address of a `baton up` on the data folder. If there is one, the user is told."""
-    from baton.stack.private import advertised, sharing_notice
+    from baton.stack.private import lasting_address
 
-    if address := advertised(settings, lasting=True):
-        tell(sharing_notice(settings))
-    return address
+    return lasting_address(settings, tell)
 
 
 @asynccontextmanager

@@ -2,13 +2,14 @@
 
 import fcntl
 import secrets
-from collections.abc import AsyncIterator, Collection, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 from pydantic import SecretStr
 
 from baton.config.settings import GatewaySettings, Settings
+from baton.core import ids
 from baton.core.errors import BatonError, Code
 
 _ANY_PORT = "127.0.0.1:0"
@@ -74,24 +75,43 @@ def advertising(settings: Settings, address: str, *, lasting: bool = True) -> It
             file = held.enter_context(path.open("a"))
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             file.truncate(0)
-            print(address, file=file, flush=True)
+            print(address, _fingerprint(settings), file=file, flush=True)
         yield
 
 
-def advertised(settings: Settings, *, lasting: bool = False) -> str | None:
-    """The address of a gateway on this data folder. If `lasting`, only that of a `baton up`."""
-    for kind in (True,) if lasting else (True, False):
-        with suppress(OSError), _address_file(settings, lasting=kind).open() as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return file.read().strip() or None
-    return None
+def advertised(settings: Settings) -> str | None:
+    """The address of any gateway on this data folder."""
+    found = _advertisement(settings, lasting=True) or _advertisement(settings, lasting=False)
+    return found[0] if found else None
 
 
-def sharing_notice(settings: Settings) -> str:
-    """What to tell a user whose work goes to `baton up`, which has not seen their later edits."""
-    return f"Using the `baton up` on {settings.data_dir}, as it was configured when it started"
+def lasting_address(settings: Settings, tell: Callable[[str], None]) -> str | None:
+    """That of the folder's `baton up`, to give work to. It must do that as `settings` say."""
+    if not (found := _advertisement(settings, lasting=True)):
+        return None
+    address, fingerprint = found
+    if fingerprint != _fingerprint(settings):
+        message = (
+            f"`baton up` is using {settings.data_dir} with other models, tools or policy: "
+            "restart it, or give its address with --server to use it as it is"
+        )
+        raise BatonError(Code.CONFLICT, message)
+    tell(f"Using the `baton up` on {settings.data_dir}, with the tools' code that it started with")
+    return address
+
+
+def _advertisement(settings: Settings, *, lasting: bool) -> list[str]:
+    with suppress(OSError), _address_file(settings, lasting=lasting).open() as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return file.read().split()
+    return []
+
+
+def _fingerprint(settings: Settings) -> str:
+    deciding = settings.model_dump_json(include={"models", "tools", "policy"})
+    return ids.digest(deciding.encode()).hex()
 
 
 def _address_file(settings: Settings, *, lasting: bool) -> Path:

@@ -18,9 +18,11 @@ from baton.client.rows import Rows, Source
 from baton.client.uploads import cut_short
 from baton.client.work import WorkOptions, prepare
 from baton.config.load import load_settings
-from baton.stack.private import advertised, private_stack, sharing_notice
+from baton.stack.private import lasting_address, private_stack
 
 T = TypeVar("T")
+_log = logging.getLogger("baton")
+_CARRIES_ON = "The batch carries on at the server. To stop it: baton cancel %s"
 
 
 def run(
@@ -47,7 +49,7 @@ def run(
                 structlog.processors.format_exc_info,
                 structlog.processors.LogfmtRenderer(),
             ],
-            logger_factory=lambda *_: logging.getLogger("baton"),
+            logger_factory=lambda *_: _log,
         )
     source, server = Source(prepared, rows, limit), server or os.environ.get("BATON_SERVER")
     return _on_own_loop(_run(source, fresh, server, None if config is None else Path(config)))
@@ -60,13 +62,15 @@ async def _run(
         enter = stack.enter_async_context
         if not server:
             settings = load_settings(config)
-            if server := advertised(settings, lasting=True):
-                logging.getLogger("baton").warning(sharing_notice(settings))
-            else:
-                server = await enter(private_stack(settings))
-        client = await enter(AsyncClient(server))
+            server = lasting_address(settings, _log.warning)
+        client = await enter(AsyncClient(server or await enter(private_stack(settings))))
         async with client._running(source, fresh=fresh) as (batch, results):
-            rows = [row async for row in results]
+            try:
+                rows = [row async for row in results]
+            except asyncio.CancelledError:
+                if server:
+                    _log.warning(_CARRIES_ON, batch.batch_id)
+                raise
             batch = await client.get_batch(batch.batch_id)
             if len(rows) != batch.rows.total:
                 raise cut_short(batch)
