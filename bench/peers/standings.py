@@ -5,7 +5,7 @@ A row is {name, modes, durability, rounds}, and each round maps the names in COL
 
 import statistics
 
-from bench.peers.contestants import BATON, CELERY, FLOOR
+from bench.peers.contestants import BATON, CELERY, FLOOR, MODES
 from bench.peers.workloads import WORKLOADS
 from bench.rig.results import figure, spread, table, verdict
 
@@ -95,5 +95,6 @@ def verdicts(rows):
                 yield verdict(what, times, "at least", bound)
     for _, times in ratio("defaults", "chain_cpu_ms", (FLOOR,), min):
         yield verdict("Chain CPU over the floor's, defaults", times, "at most", _FLOOR_TARGET)
-    for rival, times in ratio("defaults", "latency_ms", (CELERY, *ENGINES), min):
-        yield verdict(f"Idle latency over the best peer's ({rival}), defaults", times, "under", 1)
+    for mode in MODES:
+        for rival, times in ratio(mode, "latency_ms", (CELERY, *ENGINES), min):
+            yield verdict(f"Idle latency over the best peer's ({rival}), {mode}", times, "under", 1)

@@ -102,7 +102,9 @@ async def measure(options):
     header = ["Example", "Model calls", "Busy over the middle 60% of calls, %", "First to last, %"]
     rows = [[name, *map(results.figure, each.values())] for name, each in found.items()]
     verdicts = [
-        results.verdict(f"{name}: model server busy, %", each["middle"], "at least", TARGET_PERCENT)
+        results.verdict(
+            f"{name}: model server busy, mid-batch, %", each["middle"], "at least", TARGET_PERCENT
+        )
         for name, each in found.items()
     ]
     return results.Result({"busy": results.table(header, rows)}, verdicts, found)
