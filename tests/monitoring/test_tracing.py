@@ -27,6 +27,7 @@ from tests.monitoring.collector import collecting
 from tests.planner.drafts import draft, planning, step
 from tests.support import tools
 from tests.support.model_server import Reply
+from tests.support.waiting import free_port
 
 PRIVATE = "a private matter"
 TRACE, CALLER = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
@@ -171,6 +172,22 @@ async def test_a_collector_that_never_answers_costs_a_bounded_number_of_spans(mo
                 processor.on_end(span)
             gc.collect()
             assert len(held) < 1.2 * limits.MAX_QUEUED_SPANS
+
+
+async def test_spans_that_were_not_taken_do_not_wait_for_the_garbage_collector(monkeypatch):
+    monkeypatch.setattr(limits, "SPAN_EXPORT_S", 0.5)
+    context = SpanContext(1, 1, False, TraceFlags(TraceFlags.SAMPLED))
+    held = weakref.WeakSet()
+    gc.disable()
+    try:
+        async with exporting(f"http://127.0.0.1:{free_port()}/v1/traces") as processor:
+            held.add(span := ReadableSpan("hop", context, resource=Resource.get_empty()))
+            processor.on_end(span)
+            del span
+            await asyncio.to_thread(processor.force_flush)
+        assert not held
+    finally:
+        gc.enable()
 
 
 async def test_without_a_url_opentelemetry_s_sdk_is_never_loaded(nats_server):

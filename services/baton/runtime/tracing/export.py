@@ -1,6 +1,7 @@
 """Sending spans to a collector, which may be slow or gone without any task noticing."""
 
 import asyncio
+import gc
 import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -31,6 +32,9 @@ class _Exporter(SpanExporter):
             return SpanExportResult.FAILURE
         result = self._otlp.export(spans)
         failed = result is not SpanExportResult.SUCCESS
+        if failed:
+            # The library's exceptions are cycles that hold the spans, and collections are rare.
+            gc.collect(generation=1)
         if failed and not self._failing:
             log.warning("the trace collector takes no spans, so they are lost; check tracing.url")
         self._failing = failed
