@@ -1,7 +1,9 @@
 from baton.config.settings import NatsSettings
 from baton.runtime.bus import connect
 from baton.runtime.consumer import Consumer
-from baton.runtime.streams import HOPS, declare_streams, message_count
+from baton.runtime.ledgers import Ledgers, recorder_consumer
+from baton.runtime.store import Store
+from baton.runtime.streams import HELD, HOPS, LEDGERS, declare_streams, message_count
 from tests.support.waiting import until
 
 
@@ -23,3 +25,27 @@ async def test_a_message_that_comes_again_to_its_holder_is_not_worked_twice(nats
         [delivered] = received
         await consumer.ack(delivered)
         await until(is_gone)
+
+
+async def test_erasing_a_ledger_does_not_lose_another_s_unrecorded_entry(nats_server):
+    async with connect(nats_server.url) as bus:
+        await declare_streams(bus, NatsSettings())
+        consumer, received = recorder_consumer(bus, ack_wait_s=1), []
+
+        async def has_received(count):
+            await consumer.want(4)
+            return len(received) >= count
+
+        async with consumer.delivering(received.append):
+            for key in ("unrecorded", "erased", "recorded"):
+                await bus.append(LEDGERS.subject(key), key.encode())
+            await until(lambda: has_received(3))
+            unrecorded, erased, recorded = received
+            await Ledgers(bus, Store(bus, HELD), str).erase("erased", erased.sequence)
+            await consumer.ack(erased)
+            await consumer.ack(recorded)
+            await consumer.nak(unrecorded, delay_s=0.1)
+            await until(lambda: has_received(4), 20)
+
+        assert received[3].data == b"unrecorded"
+        assert await message_count(bus, LEDGERS) == 2

@@ -21,10 +21,9 @@ from baton.records.task_queries import read_trail
 from baton.runtime.bus import patiently
 from baton.runtime.consumer import TICK_S, Consumer, Delivered
 from baton.runtime.dead_letters import Trials, set_aside
-from baton.runtime.ledgers import ends_task
+from baton.runtime.ledgers import ends_task, recorder_consumer
 from baton.runtime.mesh import Mesh
 from baton.runtime.methods import LEARN
-from baton.runtime.streams import LEDGERS
 
 log = structlog.get_logger()
 
@@ -40,7 +39,7 @@ _LEARN_RETRY_S = 10.0
 @asynccontextmanager
 async def serve(mesh: Mesh) -> AsyncIterator[None]:
     """Run a recorder for the length of a block. On the way out, it catches up if it can."""
-    consumer = Consumer(mesh.bus, LEDGERS, "recorder", mesh.settings.nats.ack_wait_s)
+    consumer = recorder_consumer(mesh.bus, mesh.settings.nats.ack_wait_s)
     async with open_database(mesh.settings) as database:
         recorder = _Recorder(mesh, database, consumer)
         try:
@@ -99,10 +98,7 @@ class _Recorder:
                     await self._arrived.wait()
 
     async def _collect(self) -> None:
-        """Take what is queued, and nothing in advance.
-
-        To erase one ledger, NATS rereads every entry that it has delivered and had no ack for.
-        """
+        """Take what is queued, and nothing in advance."""
         consumer = self._consumer
         while (room := limits.RECORDER_BATCH_ENTRIES - len(self._waiting)) > 0:
             if self._waiting and not consumer.backlog:
@@ -177,7 +173,7 @@ class _Recorder:
         """Values are removed after the tombstone is written, and before the ledger is erased."""
         mesh, key = self._mesh, delivered.subject.rpartition(".")[2]
         if await patiently(mesh.ledgers.buried_run, key):
-            await patiently(mesh.bus.purge, LEDGERS.name, delivered.subject, delivered.sequence)
+            await patiently(mesh.ledgers.erase, key, delivered.sequence)
             await self._consumer.ack(delivered)
         else:
             await self._retry(delivered, "a value that it refers to is missing")

@@ -14,7 +14,8 @@ from baton.core.errors import BatonError, Code
 from baton.mesh.v1.baton_pb2 import Baton, Entry
 from baton.runtime import metrics
 from baton.runtime.bus import Bus, Stored, patiently
-from baton.runtime.consumer import Consumer, Delivered
+from baton.runtime.consumer import Delivered
+from baton.runtime.ledgers import recorder_consumer
 from baton.runtime.streams import DEAD, FLAGS, LEDGERS
 
 log = structlog.get_logger()
@@ -113,7 +114,7 @@ async def replay(bus: Bus, settings: NatsSettings, numbers: Collection[int]) -> 
     if entries:
         # They are still in their ledgers, where appending them again would undo later commits. So
         # the recorder starts over, which is safe because it can write any entry twice.
-        await Consumer(bus, LEDGERS, "recorder", settings.ack_wait_s).rewind()
+        await recorder_consumer(bus, settings.ack_wait_s).rewind()
         for number in entries:
             await bus.delete(DEAD.name, number)
     return len(chosen)

@@ -16,6 +16,7 @@ from baton.core.values import Blobs
 from baton.mesh.v1.baton_pb2 import Entry, Header, Hop, State, Tombstone, Trail, Value
 from baton.runtime import metrics
 from baton.runtime.bus import BrokerError, Bus, Msg, patiently
+from baton.runtime.consumer import Consumer
 from baton.runtime.queues import Queues
 from baton.runtime.store import Store
 from baton.runtime.streams import LEDGERS, TOMBSTONES
@@ -28,6 +29,11 @@ STOP_SUBJECT = "baton.stop"
 _LONGEST_PAUSE_S = 2.0
 _LONG_BACKLOG = 5_000
 _ENDS_A_TURN = (effects.Perform, effects.Send, effects.TakeTurn)
+
+
+def recorder_consumer(bus: Bus, ack_wait_s: float) -> Consumer:
+    """Every ledger's entries, shared among the recorders. `Ledgers.erase` needs the filter."""
+    return Consumer(bus, LEDGERS, "recorder", ack_wait_s, LEDGERS.subject(">"))
 
 
 def ends_task(data: bytes) -> bool:
@@ -187,6 +193,23 @@ class Ledgers:
                 return None
             raise
 
+    async def erase(self, key: str, revision: int) -> None:
+        """Remove a ledger's entries, up to and including a revision."""
+        # At every purge NATS recounts the recorder's backlog, task by task, so working off a long
+        # outage would take quadratic time. Oldest first, or an earlier entry would become the last.
+        deleted = 0
+        with suppress(BrokerError):
+            while self.unrecorded > _LONG_BACKLOG and deleted < revision:
+                oldest = await self._bus.following(LEDGERS.name, LEDGERS.subject(key), deleted)
+                if oldest is None or oldest.sequence > revision:
+                    break
+                await self._bus.delete(LEDGERS.name, oldest.sequence)
+                deleted = oldest.sequence
+        if deleted < revision:
+            # A purge that lies within a consumer's filter can move its ack floor past other tasks'
+            # unacknowledged entries, which then never come again. The wildcard puts this outside.
+            await self._bus.purge(LEDGERS.name, f"*.{LEDGERS.token}.{key}", revision)
+
     def _do(self, effect: Effect) -> Awaitable[Any]:
         match effect:
             case effects.Append(entry, revision):
@@ -201,7 +224,7 @@ class Ledgers:
                 tombstone = Tombstone(run=header.run).SerializeToString()
                 return self._bus.append(TOMBSTONES.subject(header.key), tombstone)
             case effects.Erase(key, revision):
-                return self._erase(LEDGERS.subject(key), revision)
+                return self.erase(key, revision)
             case effects.Put(run, blobs):
                 return self._values.put(run, blobs)
             case effects.Get(run, value):
@@ -214,20 +237,6 @@ class Ledgers:
                 return self._bus.send(STOP_SUBJECT, stop.SerializeToString())
             case _:
                 raise TypeError(f"not an effect on the broker: {effect}")
-
-    async def _erase(self, subject: str, revision: int) -> None:
-        # At every purge NATS recounts the recorder's backlog, task by task, so working off a long
-        # outage would take quadratic time. Oldest first, or an earlier entry would become the last.
-        deleted = 0
-        with suppress(BrokerError):
-            while self.unrecorded > _LONG_BACKLOG and deleted < revision:
-                oldest = await self._bus.following(LEDGERS.name, subject, deleted)
-                if oldest is None or oldest.sequence > revision:
-                    break
-                await self._bus.delete(LEDGERS.name, oldest.sequence)
-                deleted = oldest.sequence
-        if deleted < revision:
-            await self._bus.purge(LEDGERS.name, subject, revision)
 
     async def _append(self, entry: Entry, revision: int) -> int | None:
         header = entry.state.header
