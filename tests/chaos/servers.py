@@ -1,6 +1,7 @@
 """What Baton depends on, in forms that can be taken away."""
 
 import asyncio
+import shutil
 from contextlib import suppress
 from urllib.parse import urlsplit
 
@@ -8,6 +9,8 @@ from baton.runtime.bus import connect, patiently
 from baton.runtime.streams import LEDGERS
 from tests.support.nats import NatsServer
 from tests.support.waiting import free_port
+
+_FORMING_TRIES, _FORMING_S = 4, 20
 
 
 class Cluster:
@@ -26,7 +29,7 @@ class Cluster:
 
     async def __aenter__(self):
         try:
-            await self.start()
+            await self._form()
         except BaseException:
             self.kill()
             raise
@@ -34,6 +37,20 @@ class Cluster:
 
     async def __aexit__(self, *_):
         self.kill()
+
+    async def _form(self):
+        """About one new NATS 2.10 cluster in twenty finds no peers to place a stream on."""
+        probe = {"name": "PROBE", "num_replicas": len(self.nodes)}
+        for _ in range(_FORMING_TRIES):
+            await self.start()
+            with suppress(TimeoutError):
+                async with connect(self.url) as bus, asyncio.timeout(_FORMING_S):
+                    await patiently(bus.api, "STREAM.CREATE.PROBE", probe)
+                    return
+            self.kill()
+            for node in self.nodes.values():
+                shutil.rmtree(node.folder / "jetstream")
+        raise AssertionError("The NATS cluster did not form")
 
     async def start(self):
         """Start the nodes that are down."""
