@@ -4,12 +4,16 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from structlog.testing import capture_logs
 
 from baton.config.settings import Settings
 from baton.core import limits
 from baton.records.database import open_database
+from baton.runtime.bus import Bus, connect
+from baton.runtime.streams import declare_streams
 from baton.stack.doctor import broker, database, gateway, models, tools
 from baton.stack.doctor.examination import examine
+from tests.chaos.servers import Cluster
 from tests.support.model_server import scripted_model
 from tests.support.processes import Deployment
 from tests.support.stack import scripted_settings
@@ -96,6 +100,23 @@ async def test_too_many_replicas_and_a_full_broker_are_failures(start_stack, nat
     replicas, room = await troubles(broker.examine(settings))
     assert replicas.startswith("failed: nats.replicas is 3")
     assert "new tasks are refused" in room
+
+
+async def test_a_cluster_that_can_lose_commits_fails_and_is_warned_of(tmp_path, monkeypatch):
+    async def complaints(version):
+        monkeypatch.setattr(Bus, "version", version)
+        settings = Settings(nats={"url": cluster.url, "replicas": 3, "max_bytes": limits.MIB})
+        with capture_logs() as logs:
+            async with connect(cluster.url) as bus:
+                await declare_streams(bus, settings.nats)
+        said = [*await troubles(broker.examine(settings)), *(line["event"] for line in logs)]
+        return [each for each in said if "can lose tasks" in each]
+
+    async with Cluster(tmp_path, None) as cluster:
+        finding, _warning = await complaints((2, 11, 17))
+        assert finding.startswith("failed: ")
+        assert finding.endswith("Upgrade the NATS cluster to 2.12 or newer")
+        assert await complaints((2, 12, 0)) == []
 
 
 async def test_postgres_is_sound_before_and_after_its_migration(postgres_url):

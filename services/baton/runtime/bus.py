@@ -9,6 +9,7 @@ import base64
 import itertools
 import json
 import random
+import re
 import ssl
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Container, Coroutine
@@ -81,6 +82,11 @@ class Bus:
     def greeting(self) -> Json:
         """What the server said of itself on connecting. nats-py makes only part of it public."""
         return self._client._server_info
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        """Of the server that this is connected to."""
+        return tuple(map(int, re.findall(r"\d+", self.greeting["version"])[:3]))
 
     def new_inbox(self) -> str:
         return self._client.new_inbox()

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import shutil
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from baton.core.jsonvalue import Json
 from baton.runtime.bus import Bus, connect
 from baton.runtime.intake import Storage, read_storage
 from baton.runtime.nats_binary import MIN_VERSION, find_nats_server, version_of
-from baton.runtime.streams import DEAD, HOPS
+from baton.runtime.streams import DEAD, HOPS, UPGRADE_CLUSTER, replicas_may_diverge
 from baton.stack.doctor.finding import Finding, Findings, failed, ok, warning
 
 _DEFAULT_MAX_PAYLOAD_BYTES = 2 * limits.MESSAGE_BYTES
@@ -58,8 +57,11 @@ def _private_room(data_dir: Path) -> Finding:
 async def _shared(bus: Bus, settings: Settings) -> Findings:
     greeting = bus.greeting
     version = greeting["version"]
-    if tuple(map(int, re.findall(r"\d+", version)[:3])) < MIN_VERSION:
+    if bus.version < MIN_VERSION:
         yield failed(f"NATS {version} is too old", f"Upgrade it to {_dotted(MIN_VERSION)} or newer")
+    if replicas_may_diverge(bus, settings.nats):
+        fact = f"a cluster of NATS {version} can lose tasks when a server restarts"
+        yield failed(fact, UPGRADE_CLUSTER)
     if not greeting.get("jetstream"):
         yield failed(f"NATS {version} runs without JetStream", "Start it with --jetstream")
         return
