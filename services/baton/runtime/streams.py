@@ -62,7 +62,8 @@ DEAD = Stream("dead", {"max_msgs": limits.MAX_DEAD_LETTERS, "discard": "new"})
 
 def replicas_may_diverge(bus: Bus, settings: NatsSettings) -> bool:
     """Whether this is a cluster that is too old to be trusted with ledgers."""
-    return settings.replicas > 1 and "cluster" in bus.greeting and bus.version < _MIN_CLUSTER_VERSION
+    is_replicated = settings.replicas > 1 and "cluster" in bus.greeting
+    return is_replicated and bus.version < _MIN_CLUSTER_VERSION
 
 
 async def declare_streams(bus: Bus, settings: NatsSettings) -> None:
