@@ -169,6 +169,27 @@ async def test_one_command_runs_executors_in_several_processes(deploy, tmp_path)
     assert "an executor's process ended, with status -9" in parent.log.read_text()
 
 
+async def test_a_command_is_unhealthy_while_one_of_its_processes_is_stuck(deploy):
+    parent = (await deploy()).add("executor --processes 2")
+    await parent.start()
+
+    async def get(path):
+        async with aiohttp.request("GET", f"http://{parent.http}/{path}") as response:
+            return response.status, await response.text()
+
+    async def healthy():
+        return await get("healthz") == (200, "ok\n")
+
+    child = parent.children()[0]
+    child.suspend()
+    try:
+        answers = await asyncio.gather(get("healthz"), get("metrics"))
+    finally:
+        child.resume()
+    assert answers == [(503, "an executor's process does not answer\n")] * 2
+    await until(healthy)
+
+
 async def test_a_child_that_cannot_start_says_why(deploy):
     deployment = await deploy()
     ran = await deployment.command("serve", "executor", "--processes", "2", "--pool", "gpu")

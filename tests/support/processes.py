@@ -15,6 +15,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from baton import AsyncClient
 from baton.config.settings import Settings
 from tests.support.waiting import free_port, until
@@ -59,6 +61,9 @@ class Process:
 
     async def kill(self):
         await self._end(signal.SIGKILL)
+
+    def children(self):
+        return psutil.Process(self._popen.pid).children()
 
     def freeze(self):
         self._popen.send_signal(signal.SIGSTOP)

@@ -231,6 +231,8 @@ BROKER_STOP_S = 10
 # Monitoring
 OVERVIEW_S = 4.0
 """A scrape that the broker keeps waiting longer goes without the whole system's gauges."""
+CHILD_PATIENCE_S = 4.0
+"""With `--processes`, a child that is silent for longer fails the scrape or `/healthz`."""
 OVERVIEW_FRESH_S = 0.5
 """Scrapes closer together than this share one reading of the broker."""
 MAX_QUEUED_SPANS = 2048

@@ -19,15 +19,24 @@ from baton.runtime.mesh import Mesh
 from baton.runtime.scrape import MetricsPage
 from baton.runtime.tls import Identity
 
+_STUCK_CHILD = "an executor's process does not answer"
+
 
 def probes(mesh: Mesh, *, with_metrics: bool = True) -> list[Route]:
     """/healthz (is it worth keeping?), /readyz (can it work now?) and /metrics."""
     page = MetricsPage(mesh)
 
     async def metrics(_: Request) -> Response:
-        return Response(await page.render(), media_type=CONTENT_TYPE_LATEST)
+        try:
+            return Response(await page.render(), media_type=CONTENT_TYPE_LATEST)
+        except TimeoutError:
+            return _verdict(_STUCK_CHILD)
 
     async def healthz(_: Request) -> Response:
+        try:
+            await mesh.ask_children()
+        except TimeoutError:
+            return _verdict(_STUCK_CHILD)
         return _verdict(None)  # The event loop turns, and a dead vital loop ends the process.
 
     async def readyz(_: Request) -> Response:

@@ -33,9 +33,15 @@ class Mesh:
         self.values = Store(bus, HELD, limits.VALUE_CACHE_BYTES)
         self.ledgers = Ledgers(bus, self.values, settings.tools.pool_of)
         self.tracer = tracer
-        self.more_metrics: list[Callable[[], Awaitable[list[Metric]]]] = []
-        """Sources of counts to add to this process's own."""
+        self.children: list[Callable[[], Awaitable[list[Metric]]]] = []
+        """A way to ask each child process for its counts."""
         self.ledgers.on_commit = tracer.committed if tracer else None
+
+    async def ask_children(self) -> list[Metric]:
+        """Every child's counts. Raises TimeoutError if one is stuck."""
+        async with asyncio.timeout(limits.CHILD_PATIENCE_S):
+            answers = await asyncio.gather(*(ask() for ask in self.children))
+        return [family for families in answers for family in families]
 
     @asynccontextmanager
     async def vital(self, loop: Coroutine[Any, Any, None]) -> AsyncIterator[None]:

@@ -53,9 +53,7 @@ class MetricsPage:
                 self._overview = await self._read()
                 self._fresh_until = time.monotonic() + limits.OVERVIEW_FRESH_S
         # Without a stuck child's counts, a failed scrape is better than totals that seem to fall.
-        async with asyncio.timeout(limits.OVERVIEW_S):
-            more = await asyncio.gather(*(ask() for ask in self._mesh.more_metrics))
-        counts = _Summed(chain.from_iterable(more))
+        counts = _Summed(await self._mesh.ask_children())
         return await asyncio.to_thread(lambda: generate_latest(counts) + generate_latest(self))
 
     def collect(self) -> Iterator[Gauge]:

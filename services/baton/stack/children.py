@@ -79,10 +79,10 @@ async def executors_in_children(
         async with AsyncExitStack() as stack:
             for process, line in children:
                 await stack.enter_async_context(mesh.vital(_watch(process)))
-                mesh.more_metrics.append(partial(_metrics_of, line))
+                mesh.children.append(partial(_metrics_of, line))
             yield
     finally:
-        mesh.more_metrics.clear()
+        mesh.children.clear()
         for _, line in children:
             line.close()
         patience_s = mesh.settings.workers.drain_s + _EXIT_S
