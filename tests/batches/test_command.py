@@ -95,6 +95,21 @@ async def test_ctrl_c_is_heard_while_a_pipe_is_quiet(folder, start_stack):
     assert await process.wait() == 130
 
 
+async def test_an_interrupted_python_call_says_how_to_stop_its_batch(folder, start_stack):
+    folder.held = {"first a"}
+    stack = await start_stack(folder.script)
+    call = f"baton.run(workflow='work.yaml', rows=[{{'x': 'a'}}], server={stack.running.grpc!r})"
+    process = await folder.python("-c", f"import baton; {call}")
+    await until(lambda: stack.model.running, PATIENCE_S)
+
+    process.send_signal(signal.SIGINT)
+
+    _, err = await process.communicate()
+    [batch] = [batch async for batch in stack.client.list_batches()]
+    assert f"To stop it: baton cancel {batch.batch_id}" in err.decode()
+    assert (process.returncode, batch.state) == (-signal.SIGINT, "running")
+
+
 async def test_one_python_call_runs_rows_whose_conversations_can_be_exported(folder):
     def notebook_cell():
         async def with_a_running_loop():

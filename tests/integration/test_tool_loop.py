@@ -162,6 +162,22 @@ async def test_a_retry_remembers_the_calls_that_were_made(start_stack, tmp_path)
     assert forced(stack) == [True, False, False]
 
 
+async def test_a_retried_dialogue_is_not_made_to_repeat_a_side_effect(start_stack, tmp_path):
+    ledger = str(tmp_path / "ledger")
+    pay = calls_then_reports(("pay", {"path": ledger, "amount": 5}))
+    stack = await start_stack(
+        lambda body: pay(body) if body.get("tool_choice") == "required" else "No.",
+        tools=tools.MODULE,
+    )
+    payer = {"tools": tools.name("pay"), "params": {"tool_choice": "required"}}
+    dialogue = {"speakers": {"a": {}, "b": payer}, "opening": "Pay", "max_turns": 2}
+
+    await stack.run({"talk": {"dialogue": dialogue, "checks": [{"expr": "false"}], "attempts": 2}})
+
+    assert forced(stack) == [True, False, False]
+    assert len(tools.marks(ledger)) == 1
+
+
 async def test_a_retry_must_call_a_tool_again_if_none_had_side_effects(start_stack):
     stack = await start_stack(
         lambda body: (

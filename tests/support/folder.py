@@ -30,9 +30,11 @@ class Folder:
         return prompt.split()[-1]
 
     async def start(self, *arguments, stdin=PIPE):
-        command = (sys.executable, "-m", "baton", *arguments)
+        return await self.python("-m", "baton", *arguments, stdin=stdin)
+
+    async def python(self, *arguments, stdin=PIPE):
         process = await asyncio.create_subprocess_exec(
-            *command, cwd=self.path, stdin=stdin, stdout=PIPE, stderr=PIPE
+            sys.executable, *arguments, cwd=self.path, stdin=stdin, stdout=PIPE, stderr=PIPE
         )
         self.processes.append(process)
         return process
