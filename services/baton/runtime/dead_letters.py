@@ -21,6 +21,7 @@ from baton.runtime.streams import DEAD, FLAGS, LEDGERS
 log = structlog.get_logger()
 
 _CAUSE = "Baton-Cause"
+_SET_ASIDE = "set a message aside as a dead letter. Its task waits for `baton dead-letters replay`"
 
 
 class DeadLetter(NamedTuple):
@@ -40,7 +41,7 @@ class DeadLetter(NamedTuple):
 
 async def set_aside(bus: Bus, delivered: Delivered, cause: str) -> None:
     """Keep a message, and why it failed. It may be acknowledged afterwards."""
-    log.error("set a message aside as a dead letter", subject=delivered.subject, cause=cause)
+    log.error(_SET_ASIDE, subject=delivered.subject, cause=cause)
     headers = {_CAUSE: ascii(cause[:500])[1:-1]}
     await patiently(bus.append, DEAD.subject(delivered.subject), delivered.data, headers)
     metrics.DEAD_LETTERS.inc()

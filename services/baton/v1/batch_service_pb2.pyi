@@ -269,7 +269,9 @@ class RowResult(_message.Message):
     index: _builtins.int
     """The row's position, from 0."""
     ran: _builtins.bool
-    """False if the row was malformed, or cancelled while queued. No task then has its task_id."""
+    """False if the row was malformed, or cancelled while queued. No task then has its task_id.
+    Also false for a cancelled row whose task has passed the retention and been deleted.
+    """
     @_builtins.property
     def task(self) -> _task_pb2.Task:
         """Its task, without title and times."""
