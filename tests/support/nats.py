@@ -4,7 +4,8 @@ import functools
 import socket
 import subprocess
 
-from baton.runtime.nats_binary import find_nats_server
+from baton.runtime.nats_binary import find_nats_server, version_of
+from baton.runtime.streams import MIN_CLUSTER_VERSION
 from tests.support.waiting import block_until, free_port
 
 
@@ -12,6 +13,11 @@ from tests.support.waiting import block_until, free_port
 def nats_program(suite=None):
     """The default nats-server, or the build of one Debian suite."""
     return find_nats_server(suite=suite)
+
+
+def cluster_suite():
+    """None, for the default nats-server, unless that is too old to keep a cluster's tasks."""
+    return None if version_of(nats_program()) >= MIN_CLUSTER_VERSION else "sid"
 
 
 class NatsServer:

@@ -15,7 +15,7 @@ log = structlog.get_logger()
 
 _DECLARE_S = 60
 _NAME_IN_USE = 10058
-_MIN_CLUSTER_VERSION = (2, 12)
+MIN_CLUSTER_VERSION = (2, 12)
 """Before it, each replica repeats a compare-and-set. One that has caught up wrongly then refuses
 every later commit, says nothing, and can still become the leader."""
 UPGRADE_CLUSTER = "Upgrade the NATS cluster to 2.12 or newer"
@@ -63,7 +63,7 @@ DEAD = Stream("dead", {"max_msgs": limits.MAX_DEAD_LETTERS, "discard": "new"})
 def replicas_may_diverge(bus: Bus, settings: NatsSettings) -> bool:
     """Whether this is a cluster that is too old to be trusted with ledgers."""
     is_replicated = settings.replicas > 1 and "cluster" in bus.greeting
-    return is_replicated and bus.version < _MIN_CLUSTER_VERSION
+    return is_replicated and bus.version < MIN_CLUSTER_VERSION
 
 
 async def declare_streams(bus: Bus, settings: NatsSettings) -> None:
