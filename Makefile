@@ -82,7 +82,7 @@ BENCH_TARGETS := $(addprefix bench-,busy fairness waiting length functions scali
 .PHONY: bench-batch bench-distinct bench-inference bench-memory-scale
 .PHONY: bench-prefix-cache bench-prefix-cache-llama
 
-bench: setup .tools/peers/.installed ## Race the peers, measure each target, and update docs/performance.md
+bench: setup .tools/peers/.installed ## Race the peers, measure each target, and update docs/explanation/performance.md
 	$(MAKE) --jobs=1 bench-peers bench-targets bench-each bench-report
 
 bench-peers: bench-servers .tools/peers/.installed ## Race Celery, DBOS, LangGraph and Temporal: ARGS="--help"
@@ -99,7 +99,7 @@ bench-each: bench-servers ## Compare an `each` of 1,000 items with one of 100
 bench-soak: bench-servers ## Watch each service's memory over 100,000 tasks, through outages
 	$(BIN)/python -m bench.soak $(ARGS)
 
-bench-report: setup ## Write the saved results into docs/performance.md
+bench-report: setup ## Write the saved results into docs/explanation/performance.md
 	$(BIN)/python -m bench.report $(ARGS)
 
 bench-batch: setup ## Compare a batch of 200,000 rows with one of 20,000: time and memory

@@ -1,4 +1,4 @@
-# Baton on one host, with Prometheus and Grafana. It needs four secrets: see docs/deploy.md.
+# Baton on one host, with Prometheus and Grafana. It needs four secrets: see docs/guides/deploy.md.
 name: baton
 
 x-environment: &environment

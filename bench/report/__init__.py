@@ -1,1 +1,1 @@
-"""Turning saved results into the tables and the chart of docs/performance.md."""
+"""Turning saved results into the tables and the chart of docs/explanation/performance.md."""

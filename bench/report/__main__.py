@@ -1,4 +1,4 @@
-"""Write the saved results into docs/performance.md, between its markers, and draw its chart."""
+"""Write the saved results and their chart into docs/explanation/performance.md."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,7 @@ from bench.report.chart import chart
 from bench.rig import results
 from tests.support.processes import CHECKOUT
 
-PAGE = CHECKOUT / "docs/performance.md"
+PAGE = CHECKOUT / "docs/explanation/performance.md"
 ORDER = (
     "peers",
     "busy",

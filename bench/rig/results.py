@@ -31,7 +31,7 @@ class Result:
     """What one benchmark found."""
 
     tables: dict[str, str]
-    """In Markdown, by the name of their place in docs/performance.md."""
+    """In Markdown, by the name of their place in docs/explanation/performance.md."""
     verdicts: list[dict]
     figures: dict = field(default_factory=dict)
     """Every round's own measurements."""

@@ -1,6 +1,6 @@
 # Production on GPUs. It expects NVIDIA's device plugin, KEDA, kube-prometheus-stack in the namespace
 # `monitoring`, a Secret `baton-database` with a `url`, and a ReadWriteMany claim `baton-models`.
-# Each Triton pod needs a GPU of 32 GB or more, with driver 590: see docs/triton.md.
+# Each Triton pod needs a GPU of 32 GB or more, with driver 590: see docs/guides/triton.md.
 config:
   database: {retention_days: 90}
 

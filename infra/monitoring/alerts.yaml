@@ -1,4 +1,4 @@
-# Each alert has an entry under its name in docs/monitoring.md.
+# Each alert has an entry under its name in docs/guides/monitoring.md.
 # Every process reports the same backlog, replicas and storage, so those take `max`, never `sum`.
 groups:
   - name: baton

@@ -153,7 +153,11 @@ def workflow_schema():
     return dialect | parts["Plan"] | {"title": "Baton workflow", "$defs": parts}
 
 
-PAGES = {"limits.md": limits_page, "configuration.md": configuration_page, "cli.md": cli_page}
+PAGES = {
+    "reference/limits.md": limits_page,
+    "reference/configuration.md": configuration_page,
+    "reference/cli.md": cli_page,
+}
 
 
 def current(name):

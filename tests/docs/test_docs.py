@@ -17,7 +17,7 @@ from tests.docs.pages import blocks
 from tests.docs.reference import DOCS, PAGES, commands, current
 
 ROOT = DOCS.parent
-MANUAL = sorted([*DOCS.glob("*.md"), *ROOT.glob("*.md"), ROOT / "examples/README.md"])
+MANUAL = sorted([*DOCS.rglob("*.md"), *ROOT.glob("*.md"), ROOT / "examples/README.md"])
 each_page = pytest.mark.parametrize("page", MANUAL, ids=lambda page: str(page.relative_to(ROOT)))
 
 
@@ -39,7 +39,7 @@ def test_workflows_and_configurations_are_valid(page):
         data = parse_yaml(text, page.name, Code.INVALID_INPUT).data
         if "steps" in data:
             check_plan(data, Catalogue(any_workflow_name=True))
-        elif page.name != "deploy.md":  # Whose YAML is the chart's values.
+        elif page.stem not in ("deploy", "own-code", "backup"):  # Whose YAML is the chart's values.
             Settings(**data)
 
 
@@ -57,7 +57,7 @@ def test_commands_and_their_flags_exist(page):
 
 
 def test_every_error_code_is_explained():
-    tables = "".join((DOCS / page).read_text() for page in ("api.md", "files.md"))
+    tables = "".join((DOCS / "reference" / page).read_text() for page in ("api.md", "files.md"))
 
     assert [code for code in Code if f"`{code}`" not in tables] == []
 
@@ -65,7 +65,9 @@ def test_every_error_code_is_explained():
 def test_every_page_is_in_the_readme():
     readme = (ROOT / "README.md").read_text()
 
-    assert [page.name for page in DOCS.glob("*.md") if f"(docs/{page.name})" not in readme] == []
+    assert [
+        page for page in DOCS.rglob("*.md") if f"({page.relative_to(ROOT)})" not in readme
+    ] == []
 
 
 def test_limits_agree_with_each_other():

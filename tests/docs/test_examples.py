@@ -61,8 +61,10 @@ async def stack(start_stack, tmp_path, monkeypatch, page):
     """What `baton up` would run, in a folder with the files that the manual speaks of."""
     files = {
         "triage.yaml": blocks(README, "yaml")[0],
-        "polish.yaml": next(b for b in blocks(DOCS / "workflows.md", "yaml") if "# polish" in b),
-        "shop.py": blocks(DOCS / "tools.md", "python")[0],
+        "polish.yaml": next(
+            b for b in blocks(DOCS / "guides/workflows.md", "yaml") if "# polish" in b
+        ),
+        "shop.py": blocks(DOCS / "guides/tools.md", "python")[0],
         "reviews.csv": "text\nThe kettle leaks.\n",
         "rows.csv": "text\nThe kettle leaks.\n",
         "reviews.jsonl": json.dumps(ROW),
@@ -73,7 +75,7 @@ async def stack(start_stack, tmp_path, monkeypatch, page):
     }
     if page == README:  # Their client is slow to import, and the other pages do without it.
         files["agent.py"] = blocks(README, "python")[0]
-        files["shop.py"] = blocks(DOCS / "python.md", "python")[0] + files["shop.py"]
+        files["shop.py"] = blocks(DOCS / "guides/python.md", "python")[0] + files["shop.py"]
     modules = [name.removesuffix(".py") for name in files if name.endswith(".py")]
     for name, text in files.items():
         (tmp_path / name).write_text(text)
@@ -88,7 +90,7 @@ async def stack(start_stack, tmp_path, monkeypatch, page):
 
 
 async def test_the_workflows_succeed(stack):
-    texts = [text for page in (README, *DOCS.glob("*.md")) for text in blocks(page, "yaml")]
+    texts = [text for page in (README, *DOCS.rglob("*.md")) for text in blocks(page, "yaml")]
     parsed = (parse_yaml(text, "page", Code.INVALID_INPUT).data for text in texts)
     workflows = [data for data in parsed if "steps" in data]
     tasks = [await stack.client.run(workflow=workflow, input=ROW) for workflow in workflows]
@@ -97,7 +99,9 @@ async def test_the_workflows_succeed(stack):
 
 
 @pytest.mark.parametrize(
-    "page", [README, "api.md", "batches.md", "planning.md"], ids=os.path.basename
+    "page",
+    [README, "reference/api.md", "guides/batches.md", "guides/planning.md"],
+    ids=os.path.basename,
 )
 async def test_the_programs_run(stack, page):
     def run(program):
@@ -116,7 +120,15 @@ async def test_the_programs_run(stack, page):
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(
     "page",
-    [README, "api.md", "batches.md", "memory.md", "planning.md", "security.md", "tools.md"],
+    [
+        README,
+        "reference/api.md",
+        "guides/batches.md",
+        "guides/memory.md",
+        "guides/planning.md",
+        "explanation/security.md",
+        "guides/tools.md",
+    ],
     ids=os.path.basename,
 )
 async def test_the_commands_succeed(stack, page):

@@ -125,7 +125,7 @@ def test_the_published_schema_is_current():
 
 
 def test_the_manual_s_examples_are_valid_and_fit_the_schema(tmp_path):
-    examples = re.findall(r"```yaml\n(.*?)```", (DOCS / "workflows.md").read_text(), re.S)
+    examples = re.findall(r"```yaml\n(.*?)```", (DOCS / "guides/workflows.md").read_text(), re.S)
     assert examples
     for example in examples:
         name = re.match(r"# (\S+\.yaml)|", example)[1] or "workflows.md"  # A later one may use it.

@@ -16,7 +16,7 @@ from tests.support.waiting import free_port
 ROOT = Path(__file__).resolve().parents[2]
 ALERTS = ROOT / "infra/monitoring/alerts.yaml"
 DASHBOARD = ROOT / "infra/monitoring/dashboard.json"
-MANUAL = ROOT / "docs/monitoring.md"
+MANUAL = ROOT / "docs/guides/monitoring.md"
 
 _PATH = os.pathsep.join((str(ROOT / ".tools/prometheus"), os.environ["PATH"]))
 PROMETHEUS, PROMTOOL = (shutil.which(name, path=_PATH) for name in ("prometheus", "promtool"))

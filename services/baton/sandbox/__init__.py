@@ -1,4 +1,4 @@
-"""Runs code that nobody has reviewed. docs/security.md says what that does and does not protect."""
+"""Runs code that nobody has reviewed. docs/explanation/security.md says what is protected."""
 
 from baton.sandbox.execution import Execution, Workspace
 from baton.sandbox.sandbox import Sandbox

@@ -31,7 +31,10 @@ async def examine(settings: Settings) -> Findings:
 
 
 async def examine_sandbox() -> Findings:
-    fix = "Run Baton on Linux, in a container that allows seccomp filters; see docs/security.md"
+    fix = (
+        "Run Baton on Linux, in a container that allows seccomp filters; "
+        "see docs/explanation/security.md"
+    )
     try:
         error = (await Sandbox().run("output = 6 * 7", {})).error
     except BatonError as refusal:
