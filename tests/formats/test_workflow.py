@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from baton.core.errors import BatonError, Code
 from baton.core.schemas import violation
 from baton.formats.linking import Linked, WorkflowText
-from baton.formats.workflow import read_workflow, read_workflow_text, write_workflow
+from baton.formats.plan_text import write_workflow
+from baton.formats.workflow import read_workflow, read_workflow_text
 from baton.formats.yaml_file import parse_yaml, read_yaml
 from baton.steps import Plan, Program, Step, check_plan
 from baton.steps.code import CodeStep

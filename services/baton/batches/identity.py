@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from baton.config.models import PLANNER_MODEL, ModelSettings
 from baton.core import ids, jsonvalue
+from baton.core.ids import DEFAULT_MODEL
 from baton.mesh.v1.baton_pb2 import Header
 from baton.steps import program_of
-from baton.workflows.options import DEFAULT_MODEL
 from baton.workflows.submission import Assignment
 
 DECIDES_ANSWERS = {"backend", "model", "path", "tokenizer", "params", "planning"}

@@ -32,7 +32,9 @@ from baton.broker.deadline import api_deadline
 from baton.broker.mesh import Mesh
 from baton.core import limits
 from baton.core.errors import UNLUCKY, BatonError, Code
+from baton.core.ids import DEFAULT_MODEL
 from baton.core.problems import suggest
+from baton.core.targets import check_target
 from baton.engine.values import Blobs
 from baton.records.database import Database
 from baton.records.tables.batches import STALE, RowState, batch_rows, batches
@@ -51,9 +53,8 @@ from baton.v1.batch_service_pb2 import (
     CreateBatchRequest,
     CreateBatchResponse,
 )
-from baton.workflows.options import DEFAULT_MODEL
 from baton.workflows.program import encode_plan
-from baton.workflows.submission import Assignment, check_target
+from baton.workflows.submission import Assignment
 
 _state = batch_rows.c.state
 _IS_STALE = batch_rows.c.position == STALE

@@ -14,11 +14,11 @@ from baton.batches.reuse.forecast import Forecast
 from baton.batches.tally import Tally
 from baton.core import limits
 from baton.core.errors import BatonError, Code
-from baton.core.sources import BEFORE_PATTERN, NUMBERED, fixed_start, may_overlap
+from baton.core.sources import BEFORE_PATTERN, FILES_JOINED_BY, NUMBERED, fixed_start, may_overlap
 from baton.records.tables.batches import RowState, batch_rows, batches
 from baton.steps import program_of
 from baton.tools.catalogue import ToolCatalogue
-from baton.workflows.submission import FILES_JOINED_BY, Assignment
+from baton.workflows.submission import Assignment
 
 _BATCHES_COMPARED = 100
 _FRESH = "To run every row again, side effects included, give --fresh (in Python, fresh=True)"

@@ -19,7 +19,8 @@ from baton.client.work import Prepared, to_json
 from baton.core import ids, limits
 from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
-from baton.core.sources import NUMBERED
+from baton.core.sources import FILES_JOINED_BY, NUMBERED
+from baton.core.targets import check_target
 from baton.formats.cell_values import as_json
 from baton.formats.tabular.inputs import Input, inputs_named
 from baton.formats.tabular.row import Fields
@@ -27,7 +28,6 @@ from baton.steps import Program
 from baton.v1.batch_service_pb2 import Row
 from baton.v1.workflow_service_pb2 import GetWorkflowInputsRequest, ValidateWorkflowRequest
 from baton.v1.workflow_service_pb2_grpc import WorkflowServiceStub
-from baton.workflows.submission import FILES_JOINED_BY, check_target
 
 Rows: TypeAlias = str | PathLike[str] | Iterable[Json]
 """What `-i` takes, a list of such names as Path objects, or the inputs themselves."""

@@ -17,7 +17,7 @@ from pydantic import (
 
 from baton.config.section import Section
 from baton.config.urls import names_grpc_server, names_server
-from baton.workflows.options import DEFAULT_MODEL
+from baton.core.ids import DEFAULT_MODEL
 
 PLANNER_MODEL = "planner"
 """The key of the model that writes plans, if it is not the default."""

@@ -161,3 +161,11 @@ def _without_nulls(value: Json) -> Json:
     if not isinstance(value, dict):
         return value
     return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+
+
+def parse_arguments(arguments_json: str) -> Json:
+    """The arguments, or the model's text if it is not JSON, which validation then refuses."""
+    try:
+        return jsonvalue.loads(arguments_json)
+    except ValueError:
+        return arguments_json

@@ -5,6 +5,9 @@ from hashlib import blake2b
 
 from baton.core.safeguards import safeguard
 
+DEFAULT_MODEL = "default"
+"""The key of `models` that a step uses when it names none."""
+
 DEFAULT_TENANT = "default"
 
 

@@ -11,6 +11,8 @@ from fnmatch import fnmatchcase
 BEFORE_PATTERN = "/./"
 WILDCARD = re.compile(r"\*\*/|[*?]|\[.+?\]")
 NUMBERED = "numbered rows of "
+FILES_JOINED_BY = " + "
+"""A batch of several files is named for all their paths, and its id is made from that name."""
 _BEFORE_SHEET = " > "
 
 

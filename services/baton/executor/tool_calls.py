@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, nullcontext
 from typing import NamedTuple
 
 from baton.core import ids, jsonvalue, limits
+from baton.core.chats import parse_arguments
 from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
 from baton.engine.outcomes import Asked, Failed, Intends, Outcome, Returned
@@ -16,7 +17,7 @@ from baton.executor.metrics import count_tool_call
 from baton.executor.places import Places
 from baton.sandbox import Sandbox
 from baton.steps.shared import questions
-from baton.steps.shared.conversation import log_entry, parse_arguments
+from baton.steps.shared.conversation import log_entry
 from baton.steps.shared.performing import Lookup, Variables
 from baton.tools import policy, versions
 from baton.tools.builtin import NEVER_REUSED

@@ -15,10 +15,9 @@ from baton.core import jsonvalue, limits
 from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
 from baton.core.problems import KeyPath, Problem
+from baton.formats.references import plan_of_function, replace_references, split_reference
 from baton.formats.yaml_file import Document, parse_yaml
 from baton.steps import Plan, check_plan
-from baton.steps.function import plan_of_function, split_reference
-from baton.steps.workflow import replace_references
 from baton.v1.task_service_pb2 import Work
 from baton.workflows.validation import Catalogue, InvalidPlan
 

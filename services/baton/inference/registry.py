@@ -10,6 +10,7 @@ from baton.broker.live.outlet import Outlet
 from baton.config.models import ModelSettings
 from baton.core import limits
 from baton.core.errors import BatonError, Code
+from baton.core.ids import DEFAULT_MODEL
 from baton.core.jsonvalue import Json, loads
 from baton.core.numbers import read_number
 from baton.inference.backend import Prompt
@@ -23,7 +24,6 @@ from baton.inference.relay import Relay
 from baton.inference.scheduling.endpoint import Endpoint
 from baton.inference.scheduling.turns import Requester
 from baton.mesh.v1.inference_pb2 import GenerateRequest, GenerateResponse
-from baton.workflows.options import DEFAULT_MODEL
 
 _NUMERIC_PARAMS = (
     *("temperature", "top_p", "top_k", "min_p", "seed", "max_tokens"),

@@ -10,6 +10,7 @@ from baton.broker.mesh import Mesh
 from baton.config.models import PLANNER_MODEL
 from baton.core import ids, jsonvalue, limits
 from baton.core.errors import BatonError, Code
+from baton.core.ids import DEFAULT_MODEL
 from baton.engine.outcomes import Devised, Outcome
 from baton.engine.routing.scopes import DONE
 from baton.engine.tree import ROOT, is_planned, lineage
@@ -29,7 +30,6 @@ from baton.v1.event_pb2 import Event, Planned
 from baton.worker.context import HopContext
 from baton.worker.worker import working
 from baton.workflows import templates
-from baton.workflows.options import DEFAULT_MODEL
 from baton.workflows.program import encode_plan
 
 log = structlog.get_logger()

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Literal, NamedTuple, Self, TypeAlias, get_args
 
+from baton.core.chats import parse_arguments
 from baton.core.errors import UNLUCKY, BatonError, Code
 from baton.core.jsonvalue import Json
 from baton.formats.training import Trajectories, Trajectory, chat_row, group_row, pair_row
-from baton.steps.shared.conversation import parse_arguments
 
 Shape: TypeAlias = Literal["conversations", "pairs", "groups"]
 Line: TypeAlias = dict[str, Json]

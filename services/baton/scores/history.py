@@ -4,10 +4,11 @@ import re
 from collections.abc import Sequence
 
 from baton.core import jsonvalue
+from baton.core.chats import parse_arguments
 from baton.core.jsonvalue import Json
 from baton.formats.training import chat_message, is_conversation, with_prompts
 from baton.scores.rubric import Rubric
-from baton.steps.shared.conversation import log_entry, parse_arguments
+from baton.steps.shared.conversation import log_entry
 from baton.v1.event_pb2 import Event
 from baton.workflows.references import references_in
 from baton.workflows.sources import source_of

@@ -11,6 +11,7 @@ from pydantic import Field, model_validator
 
 from baton.core import limits
 from baton.core.errors import BatonError, Code
+from baton.core.ids import DEFAULT_MODEL
 from baton.core.jsonvalue import Json
 from baton.engine.outcomes import Outcome, Turned
 from baton.mesh.v1.inference_pb2 import GenerateRequest
@@ -21,7 +22,7 @@ from baton.steps.shared.paging import PagedTranscript
 from baton.steps.shared.performing import Context, Equipment, Narrowing, PerformedStep, Variables
 from baton.v1.chat_pb2 import Message
 from baton.workflows import templates
-from baton.workflows.options import DEFAULT_MODEL, Names, Part, Text, Turns, at_most
+from baton.workflows.options import Names, Part, Text, Turns, at_most
 from baton.workflows.plan import Named
 from baton.workflows.sources import Source, Visible, sources_in
 

@@ -8,6 +8,7 @@ from pydantic import Discriminator, Field, Tag
 
 from baton.core import chats, jsonvalue
 from baton.core.errors import BatonError, Code
+from baton.core.ids import DEFAULT_MODEL
 from baton.core.jsonvalue import Json
 from baton.engine.flow import Start
 from baton.engine.outcomes import Failed, Outcome
@@ -25,16 +26,7 @@ from baton.steps.shared.performing import (
     Variables,
 )
 from baton.workflows import templates
-from baton.workflows.options import (
-    DEFAULT_MODEL,
-    ONE_OR_MORE,
-    Names,
-    Part,
-    Text,
-    Turns,
-    at_most,
-    form_of,
-)
+from baton.workflows.options import ONE_OR_MORE, Names, Part, Text, Turns, at_most, form_of
 from baton.workflows.plan import Named
 from baton.workflows.sources import Source, Visible, sources_in
 

@@ -4,13 +4,12 @@ It is named by a file or a registered name. `formats.linking` puts it in that na
 task starts, so the task carries all of its work, and later edits do not reach it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, Discriminator, Tag
 
 from baton.core.jsonvalue import Json
-from baton.core.problems import KeyPath
 from baton.engine.outcomes import Opens, Outcome
 from baton.steps.shared.performing import Context, Equipment, PerformedStep, Variables
 from baton.workflows import templates
@@ -55,22 +54,3 @@ class WorkflowStep(PerformedStep):
 
     async def perform(self, ctx: Context, variables: Variables, equipment: Equipment) -> Outcome:
         return Opens(ctx.store(templates.render(self.input, variables), "the workflow's input"))
-
-
-def replace_references(
-    written: Json, at: KeyPath, keys_for: Callable[[KeyPath, str], dict[str, Json]]
-) -> Json:
-    """A plan as written, and not yet validated, with other keys for each `workflow: TEXT` in it."""
-    if not (isinstance(written, dict) and isinstance(written.get("steps"), dict)):
-        return written
-    steps = {}
-    for name, step in written["steps"].items():
-        inside = (*at, "steps", name, "workflow")
-        match step:
-            case {"workflow": str(reference), **rest} if reference:
-                steps[name] = rest | keys_for(inside, reference)
-            case {"workflow": dict(body)}:
-                steps[name] = step | {"workflow": replace_references(body, inside, keys_for)}
-            case _:
-                steps[name] = replace_references(step, inside[:-1], keys_for)
-    return written | {"steps": steps}

@@ -14,6 +14,7 @@ from baton.broker.methods import EMBED, GENERATE, Method, Request, Response
 from baton.broker.tasks.pauses import BatchName, Paused
 from baton.core import ids, jsonvalue, limits
 from baton.core.errors import BatonError, Code
+from baton.core.ids import DEFAULT_MODEL
 from baton.core.jsonvalue import Json
 from baton.engine import budgets
 from baton.engine.effects import Perform
@@ -35,7 +36,6 @@ from baton.v1.event_pb2 import Event, ModelCalled, Obtained
 from baton.worker.clock import Clock
 from baton.worker.labels import label_of
 from baton.worker.reuse import EarlierRuns
-from baton.workflows.options import DEFAULT_MODEL
 
 _WORD_OF_A_PAUSE_S = 0.25
 """Inference may have heard of it before this process."""

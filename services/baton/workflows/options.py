@@ -19,12 +19,10 @@ from pydantic import (
 
 from baton.core import limits
 from baton.core.durations import Seconds
+from baton.core.ids import DEFAULT_MODEL
 
 CheckKind: TypeAlias = Literal["regex", "expr", "python", "judge"]
 Selection: TypeAlias = Literal["vote", "first", "judge", "all"]
-
-DEFAULT_MODEL = "default"
-"""The key of `models` that a step uses when it names none."""
 
 
 def _identifier(of: str, name: str) -> str:

@@ -23,8 +23,6 @@ from baton.workflows.router import Router
 from baton.workflows.validation import Catalogue, InvalidPlan, check_plan
 
 GOAL_STEP = "goal"
-FILES_JOINED_BY = " + "
-"""A batch of several files is named for all their paths, and its id is made from that name."""
 _CHECKED_GOAL_ATTEMPTS = 2
 _WORKFLOW_DEFAULTS = Budget(
     tokens=limits.DEFAULT_BUDGET_TOKENS,
@@ -74,19 +72,6 @@ def check_name(name: str, field: str) -> None:
     if len(name) > limits.MAX_ID_CHARS or not name.isprintable():
         message = f"{field} must be at most {limits.MAX_ID_CHARS} printable characters"
         raise BatonError(Code.INVALID_INPUT, message)
-
-
-def check_target(target: int, *, has_limit: bool, trials: int) -> None:
-    """Refuse a batch's target if it is out of range, or at odds with its other options."""
-    if type(target) is not int or not 1 <= target <= limits.MAX_BATCH_ROWS:
-        message = f"a target is a whole number from 1 to {limits.MAX_BATCH_ROWS:,} (MAX_BATCH_ROWS)"
-    elif has_limit:
-        message = "a target does not go with a limit: to try a few rows, give a small target"
-    elif trials > 1:
-        message = "a target does not go with trials: it runs each row as often as it needs"
-    else:
-        return
-    raise BatonError(Code.INVALID_INPUT, message)
 
 
 def teaches_memory(header: Header) -> bool:
@@ -142,7 +127,7 @@ class Assignment:
             memory=work.memory,
             bare_goal=bare_goal,
             plan_only=work.plan_only,
-            model="" if work.model == options.DEFAULT_MODEL else work.model,
+            model="" if work.model == ids.DEFAULT_MODEL else work.model,
         )
         blobs = Blobs()
         encoded = blobs.wrap(encode_plan(plan.as_run()))

@@ -12,11 +12,12 @@ from pydantic import ValidationError
 
 from baton.core import limits
 from baton.core.errors import BatonError, Code
+from baton.core.ids import DEFAULT_MODEL
 from baton.core.jsonvalue import Json, dumps
 from baton.core.patterns import compile_pattern
 from baton.core.problems import KeyPath, Problem, problems_of, suggest
 from baton.core.schemas import compile_schema
-from baton.workflows.options import DEFAULT_MODEL, Distinct, Score
+from baton.workflows.options import Distinct, Score
 from baton.workflows.plan import Plan, Step
 from baton.workflows.program import Program
 from baton.workflows.references import TASK_VARIABLES, Reference, references_in

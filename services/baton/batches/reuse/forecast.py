@@ -14,12 +14,12 @@ from baton.batches.identity import models_asked
 from baton.batches.reuse.relatives import Family, Relative
 from baton.config.models import ModelSettings
 from baton.core import ids
+from baton.core.ids import DEFAULT_MODEL
 from baton.steps import Plan, Program, Step
 from baton.tools.builtin import NEVER_REUSED
 from baton.tools.catalogue import matching
 from baton.tools.tool import ToolSpec
 from baton.v1.batch_service_pb2 import Reuse
-from baton.workflows.options import DEFAULT_MODEL
 from baton.workflows.plan import JUDGING_KEYS
 from baton.workflows.submission import Assignment
 

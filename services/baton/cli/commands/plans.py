@@ -28,7 +28,7 @@ def plan(
     from baton.cli.display.task_monitor import follow
     from baton.cli.work_flags import check_goal, options_of
     from baton.client.work import prepare
-    from baton.formats.workflow import write_workflow
+    from baton.formats.plan_text import write_workflow
     from baton.steps import Plan
 
     check_goal(goal)

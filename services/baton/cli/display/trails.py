@@ -8,7 +8,7 @@ from rich.tree import Tree
 from baton.cli.display.terminal import one_line, printable
 from baton.client.views import Task, Usage
 from baton.core import jsonvalue
-from baton.formats.workflow import write_workflow
+from baton.formats.plan_text import write_workflow
 from baton.steps import Plan
 from baton.v1 import event_pb2
 from baton.v1.delta_pb2 import Delta

@@ -10,8 +10,7 @@ from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
 from baton.core.problems import KeyPath
 from baton.formats.linking import WorkflowText, names_file
-from baton.steps.function import split_reference
-from baton.steps.workflow import replace_references
+from baton.formats.references import replace_references, split_reference
 from baton.workflows import templates
 
 Paths = dict[KeyPath, str]

@@ -18,10 +18,10 @@ from baton.client.tuning.judging import paired_marks, require_score
 from baton.client.tuning.learner import Choices, Outcomes, cheapest_threshold, fit
 from baton.client.tuning.request import Request, Routing
 from baton.core.errors import BatonError, Code
+from baton.core.ids import DEFAULT_MODEL
 from baton.core.jsonvalue import Json
 from baton.scores.run import Column
 from baton.v1.batch_service_pb2 import Row
-from baton.workflows.options import DEFAULT_MODEL
 from baton.workflows.router import Router
 
 _HELD_OUT_SHARE = 0.2

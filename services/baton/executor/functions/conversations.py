@@ -9,7 +9,7 @@ from hashlib import blake2b
 from typing import NamedTuple
 
 from baton.core import jsonvalue
-from baton.steps.shared.conversation import parse_arguments
+from baton.core.chats import parse_arguments
 from baton.v1.chat_pb2 import Message
 from baton.v1.event_pb2 import ModelCalled
 

@@ -9,6 +9,7 @@ from typing import Any
 from baton.broker.tasks.pauses import Paused
 from baton.core import limits
 from baton.core.errors import BatonError, Code
+from baton.core.ids import DEFAULT_MODEL
 from baton.core.jsonvalue import Json
 from baton.engine.effects import Record
 from baton.engine.journal import Journal, Superseded
@@ -21,7 +22,6 @@ from baton.executor.functions.workers import Returned, Running
 from baton.mesh.v1.baton_pb2 import HOP_KIND_RUN, Hop
 from baton.tools.workers.child import Died
 from baton.worker.context import HopContext
-from baton.workflows.options import DEFAULT_MODEL
 
 _READS = 10
 _TICK_S = 0.25

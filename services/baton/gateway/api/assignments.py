@@ -10,11 +10,11 @@ from cachetools import LRUCache
 from baton.core import ids, limits
 from baton.core.errors import BatonError, Code
 from baton.formats.linking import Registered, WorkflowText
+from baton.formats.references import split_reference
 from baton.gateway.api.work import Outline, Unresolved, assignment_of, outline_of, standalone_text
 from baton.gateway.offloading import Offloader
 from baton.records.database import Database
 from baton.records.workflow_queries import find_workflow
-from baton.steps.function import split_reference
 from baton.tools.catalogue import ToolCatalogue
 from baton.v1.task_service_pb2 import Work
 from baton.v1.workflow_service_pb2 import Workflow

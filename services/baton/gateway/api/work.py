@@ -9,7 +9,7 @@ from baton.core.errors import BatonError, Code
 from baton.core.long_numbers import rounding_marks
 from baton.engine.values import Blobs
 from baton.formats.linking import Linked, Registered, WorkflowText
-from baton.formats.workflow import write_workflow
+from baton.formats.plan_text import write_workflow
 from baton.formats.yaml_file import parse_yaml
 from baton.mesh.v1.baton_pb2 import Header
 from baton.scores.rubric import rubric_of, write_rubric

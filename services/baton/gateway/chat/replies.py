@@ -16,6 +16,7 @@ from baton.core.jsonvalue import Json
 from baton.engine import lifetime
 from baton.formats import chat_completions
 from baton.formats.chat_chunks import Chunks, Preview, withdrawn
+from baton.formats.references import split_reference
 from baton.gateway.api.assignments import Assignments
 from baton.gateway.api.task_reader import TaskReader
 from baton.gateway.api.tasks import TaskApi
@@ -24,7 +25,6 @@ from baton.gateway.chat.drain import Drain
 from baton.gateway.chat.requests import Asked
 from baton.mesh.v1.inference_pb2 import GenerateResponse
 from baton.records.database import Database
-from baton.steps.function import split_reference
 from baton.v1 import task_pb2
 from baton.v1.chat_pb2 import Message
 from baton.v1.task_pb2 import Task

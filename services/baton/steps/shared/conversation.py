@@ -126,14 +126,6 @@ def _clip(text: str, most_chars: int) -> str:
     return text[: most_chars - len(note)] + note
 
 
-def parse_arguments(arguments_json: str) -> Json:
-    """The arguments, or the model's text if it is not JSON, which validation then refuses."""
-    try:
-        return jsonvalue.loads(arguments_json)
-    except ValueError:
-        return arguments_json
-
-
 def log_entry(name: str, args: Json, result: Json = None, error: str | None = None) -> Json:
     """One call, as `trail.NAME.tool_calls` shows it."""
     return {"name": name, "args": args, "result": result, "error": error}

@@ -8,11 +8,12 @@ from collections.abc import Awaitable, Callable, Container, Sequence
 from typing import TypeVar
 
 from baton.core import jsonvalue, limits
+from baton.core.chats import parse_arguments
 from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
 from baton.engine.outcomes import Turned
 from baton.mesh.v1.inference_pb2 import GenerateRequest
-from baton.steps.shared.conversation import Conversation, is_repeating, log_entry, parse_arguments
+from baton.steps.shared.conversation import Conversation, is_repeating, log_entry
 from baton.steps.shared.paging import PagedTranscript
 from baton.steps.shared.performing import Context, Narrowing, Variables
 from baton.v1.chat_pb2 import Message

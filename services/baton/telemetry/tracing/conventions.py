@@ -7,13 +7,13 @@ from opentelemetry.trace import Span, StatusCode
 
 from baton.config.settings import Settings
 from baton.core import jsonvalue, limits
+from baton.core.ids import DEFAULT_MODEL
 from baton.core.jsonvalue import Json
 from baton.engine.outcomes import TrailNote
 from baton.mesh.v1.baton_pb2 import State
 from baton.mesh.v1.inference_pb2 import EmbedRequest, GenerateRequest, GenerateResponse
 from baton.v1.chat_pb2 import Message
 from baton.v1.task_pb2 import TASK_STATE_FAILED, TaskState
-from baton.workflows.options import DEFAULT_MODEL
 
 _OPERATION = "gen_ai.operation.name"
 
