@@ -1,4 +1,10 @@
-"""A chaos run: real processes, a three-node NATS cluster and PostgreSQL, broken under load."""
+"""A chaos run: real processes, a three-node NATS cluster and PostgreSQL, broken under load.
+
+Most tasks branch, pass a judge, and call two tools that write their effects in a book of their own.
+Some do so through a loop, a sub-workflow and a group, some as a Python workflow, and some are goals
+or are submitted again as they are recorded. A scripted person settles unknown outcomes by looking
+in the book.
+"""
 
 import asyncio
 import time

@@ -2,6 +2,9 @@
 
 Rows are started only as far as what is left will pay for them, so a batch normally stops between
 rows. If those under way cost far more than the earlier ones did, it is paused in their midst.
+
+At worst the excess is the rest of the rows under way, each within its own budget, and the judging
+of the results that are being scored. A call that a stopping process cuts off is not counted.
 """
 
 import math

@@ -3,6 +3,11 @@
 Other work, or rows from another source, make another batch. It may start only if the steps that
 cause those effects are unchanged, and their calls can be reused.
 It is refused only before its first row starts, when starting it afresh repeats none of its own.
+
+Rows count as having come from another source if that file has run, alone or with others, or a
+folder or pattern that has run could have held it. So do those of a moved file or a stream, if its
+first 1,000 rows and those of one of this work's last 100 batches have half of the smaller set in
+common.
 """
 
 from collections.abc import Collection

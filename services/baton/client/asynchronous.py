@@ -97,7 +97,12 @@ class AsyncClient(TuningCalls, MemoryCalls, KeyCalls):
             yield Event.of(message)
 
     async def watch_live(self, task_id: str) -> AsyncIterator[Event | Delta]:
-        """As `watch`, and between the events, what models and tools say as they say it."""
+        """As `watch`, and between the events, what models and tools say as they say it.
+
+        Deltas are never stored. A watcher that comes late or reconnects gets each call under way
+        from its start, and only the events of calls that have ended. A slow one slows nobody.
+        Submit with `live=True`, or the first call begins unwatched and its text comes in one piece.
+        """
         async for message in self.watch_live_messages(task_id):
             yield Event.of(message) if isinstance(message, event_pb2.Event) else Delta.of(message)
 

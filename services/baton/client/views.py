@@ -34,6 +34,7 @@ class Error(View):
     """Why a task failed."""
 
     code: str
+    """A stable word, such as `check_failed`."""
     step: str | None
     message: str
     traceback: str
@@ -49,6 +50,7 @@ class Usage(View):
     output_tokens: int
     cost: float
     estimated_tokens: int
+    """How many of the tokens Baton estimated, since the server gave no count."""
     reused_calls: int
     """Answers that came from earlier runs of the same rows, at no cost."""
 
@@ -63,18 +65,26 @@ class Task(View):
     input: Json
     output: Json
     verified: bool
+    """Whether all that the output rests on passed your checks, or is a goal whose answers agree."""
     error: Error | None
     filtered_by: str | None
+    """The step whose `keep` was false. In a batch's result, also `distinct` or `target`."""
     usage: Usage
     submit_time: datetime | None
     end_time: datetime | None
     batch_id: str | None
     trial: int
+    """Which of its row's independent runs it is, from 0."""
     scores: Json
+    """By name. Each is a number, or None."""
     score_notes: Json
+    """Why a score is None, or was given 0 by a judge or an `assert`."""
     scoring: bool
+    """Whether some scores are still to come."""
     duration_s: float
+    """Seconds of work, counted as for a `time` budget."""
     waiting: bool
+    """Whether it has a question for a person."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,7 +144,13 @@ class Delta(View):
     """News of a model call or tool call that is still under way. Nothing in it has been checked."""
 
     kind: Literal["started", "text", "reasoning", "restarted", "finished", "abandoned"]
+    """A call has one `started`, and ends in `finished` or `abandoned`.
+
+    On `restarted`, forget its text so far. `abandoned` means that the text is not whole: the call
+    failed or was stopped, or the watcher fell too far behind.
+    """
     call_id: str
+    """What tells apart calls that run at once."""
     step: str | None
     attempt: int
     text: str
@@ -142,8 +158,11 @@ class Delta(View):
     purpose: str | None
     speaker: str | None
     is_output: bool
+    """Whether the text is to be the task's output, with no check or other step yet to come."""
     cut_off: bool
+    """With `abandoned`, whether the text reached `max_tokens`."""
     tool: str | None
+    """With `arguments`, for a tool call."""
     arguments: Json
 
 
@@ -155,11 +174,13 @@ class RowCounts(View):
     queued: int
     running: int
     waiting: int
+    """For a person."""
     succeeded: int
     filtered: int
     failed: int
     cancelled: int
     unsifted: int
+    """Ended, and waiting for earlier rows before `distinct` or a target can count them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -192,8 +213,10 @@ class Batch(View):
     state: Literal["running", "paused", "finished", "cancelled", "deleting"]
     pause_reason: str | None
     sealed: bool
+    """Whether all of its rows have arrived."""
     rows: RowCounts
     usage: Usage
+    """All that it has spent, earlier tries included, but for `scoring_usage`."""
     causes: tuple[Cause, ...]
     create_time: datetime
     budget: BatchBudget | None

@@ -35,7 +35,7 @@ class WorkOptions(TypedDict, total=False):
     """Keyword arguments that say what to do, besides a goal."""
 
     workflow: Workflow | WorkflowText | None
-    """In place of a goal."""
+    """In place of a goal: a path, a dict, or a Python workflow."""
     workflow_name: str | None
     """In place of either: a registered workflow, as "triage" or "triage@2"."""
     checks: Sequence[Mapping[str, Json]] | None
@@ -49,7 +49,9 @@ class WorkOptions(TypedDict, total=False):
     namespace: str
     """Which of the tenant's memories to use."""
     read_memory: bool
+    """False plans without recalling plans or lessons."""
     write_memory: bool
+    """False leaves none behind."""
 
 
 @dataclass(frozen=True)

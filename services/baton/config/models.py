@@ -73,34 +73,66 @@ class ModelSettings(Section):
 
     backend: Literal["local", "openai", "triton", "function"] = "local"
     function: InstanceOf[ModelFunction] | None = Field(default=None, exclude=True)
-    """A Python function in place of a model. Only the `config` of `baton.run` can give one."""
+    """A Python function in place of a model. Only the `config` of `baton.run` can give one.
+
+    It takes `messages`, and `tools`, `schema` and `params` if it has such parameters. It returns
+    text, a value of the schema, or a message such as {"tool_calls": [{"name": "shop.refund",
+    "arguments": {}}]}. If it raises, the step fails as `model_refused`. A blocking one is called
+    from several threads.
+    """
     url: str | tuple[str, ...] = ()
-    """The endpoint, or several that serve the same model."""
+    """The endpoint, or several that serve the same model.
+
+    For `triton` it is HOST:PORT, or grpcs://HOST:PORT for TLS, and calls to a name with several
+    addresses take turns among those. For Azure it ends in /openai/v1 or
+    /openai/deployments/NAME?api-version=VERSION.
+    """
     model: str = ""
-    """The server's name for the model. For `local`, a Hugging Face repository[:QUANTIZATION]."""
+    """The server's name for the model. For `local`, a Hugging Face repository[:QUANTIZATION].
+
+    Of GGUF files, it takes the only one, or else the Q4_K_M, Q4_0 or Q8_0. The default,
+    HuggingFaceTB/SmolLM3-3B, and the SmolLM2 models are converted once, into the cache folder.
+    """
     path: Path | None = None
     """A GGUF file, for `local`, in place of `model`."""
     api_key_env: str | None = None
     """The name of the environment variable that holds the API key."""
     tokenizer: str | None = None
-    """A Hugging Face repository or a folder with the chat template. Required for `triton`."""
+    """A Hugging Face repository or a folder with the chat template. Required for `triton`.
+
+    It needs tokenizer.json, tokenizer_config.json and perhaps chat_template.jinja. A gated
+    repository needs HF_TOKEN.
+    """
     contract: Literal["vllm", "tensorrt_llm"] = "vllm"
     """Which tensors the Triton model takes."""
     threads: PositiveInt | None = None
-    """CPU threads, for `local`."""
+    """CPU threads, for `local`. Absent: half of the cores, or both of two."""
     context_tokens: PositiveInt | None = None
-    """The longest prompt and answer together."""
+    """The longest prompt and answer together, for `triton` and `local`, where it is 4096."""
     params: dict[str, JsonValue] = Field(default_factory=dict)
-    """Sampling parameters. A step's own `params` override them key by key."""
+    """Sampling parameters. A step's own `params` override them key by key.
+
+    `local` defaults to `max_tokens: 768` and `temperature: 0.3`. `local` and `openai` drop
+    `stream`, `stream_options`, `n` and `background`. `triton` takes vLLM's parameters or
+    TensorRT-LLM's tensors, and `chat_template_kwargs`.
+    """
     max_concurrency: PositiveInt | None = None
-    """A cap on the calls in flight at each endpoint, from all replicas together."""
+    """A cap on the calls in flight at each endpoint, from all replicas together.
+
+    Absent: it adapts, or is 2 for `local`. Each replica keeps at least one place, so run no more
+    replicas than this.
+    """
     requests_per_minute: PositiveInt | None = None
     """For the model as a whole, from all replicas together."""
     tokens_per_minute: PositiveInt | None = None
     """Input and output tokens, for the model as a whole, from all replicas together."""
     price_per_million_tokens: Prices = Prices()
     cache: bool = False
-    """Whether a repeated request at temperature 0 is given the earlier answer."""
+    """Whether a repeated request at temperature 0 is given the earlier answer.
+
+    Rows, tasks and batches share such answers. Tenants, trials, samples and attempts never do. They
+    are kept in response-cache.sqlite in `data_dir`, which may be deleted while Baton is stopped.
+    """
     planning: Literal["simple", "full"] = "full"
     """How rich a plan the model is asked to write. `local` defaults to simple."""
 

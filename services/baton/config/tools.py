@@ -50,9 +50,12 @@ class McpServer(Section):
     """One MCP server. In `env` and `headers`, ${NAME} is that environment variable, a secret."""
 
     command: list[_Text] = Field(default_factory=list)
-    """A program and its arguments, started in the configuration's folder."""
+    """A program and its arguments, started in the configuration's folder.
+
+    It is looked for on PATH, and then beside Baton's Python.
+    """
     env: dict[str, str] = Field(default_factory=dict, repr=False)
-    """The environment of `command`."""
+    """The environment of `command`, besides HOME, LOGNAME, PATH, SHELL, TERM, USER and proxies."""
     url: str | None = Field(default=None, repr=False)
     """A streamable HTTP endpoint."""
     headers: dict[str, str] = Field(default_factory=dict, repr=False)
@@ -81,7 +84,11 @@ class ToolSettings(Section):
     """The catalogue."""
 
     python: list[Annotated[str, AfterValidator(_check_module)]] = Field(default_factory=list)
-    """Modules of tools and Python workflows, beside the configuration file or importable."""
+    """Modules of tools and Python workflows, beside the configuration file or importable.
+
+    An installed module wins over a file of the same name. Tools that a module only imports from
+    elsewhere are left out.
+    """
     path: list[Path] = Field(default_factory=list)
     """More folders in which to look for those modules."""
     mcp: dict[_Name, McpServer] = Field(default_factory=dict)

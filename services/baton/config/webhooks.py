@@ -53,13 +53,20 @@ class Webhook(Section):
     url: Annotated[str, AfterValidator(_check_url)] = Field(repr=False)
     """Where to post. No redirect is followed."""
     secret_env: str = Field(min_length=1)
-    """The variable that holds the signing secret. Only recorders need it."""
+    """The variable that holds the signing secret. Only recorders need it.
+
+    A secret is whsec_ and at least 24 random bytes in base64.
+    """
     events: tuple[Annotated[str, AfterValidator(_check_event)], ...] = Field(("*",), min_length=1)
     """Types of event, such as `task.failed`, or globs, such as `batch.*`."""
     tenants: tuple[str, ...] | None = Field(default=None, min_length=1)
     """Whose events it gets. Absent: every tenant's."""
     rows: bool = False
-    """Whether each row of a batch has a `task.*` event, as a single task does."""
+    """Whether each row of a batch has a `task.*` event, as a single task does.
+
+    It comes before `distinct` or a target can filter the row. A receiver's events share one queue,
+    so give these a webhook of their own.
+    """
 
     @cached_property
     def types(self) -> frozenset[str]:

@@ -1,4 +1,4 @@
-"""Every fixed limit. Each is far above real use, and a refusal names the one that was passed."""
+"""Every fixed limit. A refusal names the one that was passed."""
 
 KIB = 1024
 MIB = 1024 * KIB

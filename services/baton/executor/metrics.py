@@ -7,8 +7,15 @@ from prometheus_client import Counter, Histogram
 from baton.core.errors import Code
 from baton.telemetry.metrics import SECONDS
 
-_CALLS = Counter("baton_tool_calls", "Tool calls by how they ended.", ["tool", "outcome"])
-_SECONDS = Histogram("baton_tool_call_seconds", "How long they took.", ["tool"], buckets=SECONDS)
+_CALLS = Counter(
+    "baton_tool_calls",
+    "Tool calls by how they ended: succeeded, failed, denied, timeout, crashed or unknown. "
+    "A name that is not in the catalogue counts as (unknown).",
+    ["tool", "outcome"],
+)
+_SECONDS = Histogram(
+    "baton_tool_call_seconds", "How long tool calls took.", ["tool"], buckets=SECONDS
+)
 
 _OUTCOMES = {
     None: "succeeded",

@@ -1,4 +1,9 @@
-"""A task's trail as data to fine-tune on: conversations, and pairs of better and worse answers."""
+"""A task's trail as data to fine-tune on: conversations, and pairs of better and worse answers.
+
+Rejected answers and their feedback are left out of a conversation, as are judges, the planner, and
+the unchecked steps of a group, sub-workflow or goal whose result was rejected. A Python workflow's
+calls that continue one another are one conversation.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence

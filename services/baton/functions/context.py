@@ -71,7 +71,12 @@ class Context:
     task_id: str
     tenant: str
     openai: dict[str, Any] = field(repr=False)
-    """The `base_url` and `api_key` of a chat-completions endpoint that belongs to this task."""
+    """The `base_url` and `api_key` of a chat-completions endpoint that belongs to this task.
+
+    The key works only while this run of the function lasts. A client that times out and asks again
+    causes no second call. With `stream=True`, tool calls and the stream's end wait for the commit,
+    and a replay gets the text in one chunk.
+    """
     _link: Link = field(repr=False)
 
     def prompt(self, prompt: str | Sequence[Json], /, **options: Any) -> Any:
@@ -122,7 +127,14 @@ class Context:
         return self._step({}, sleep=duration if isinstance(duration, str) else max(duration, 1e-6))
 
     def record(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Call a function once, and keep its result as JSON: for clocks, randomness and reads."""
+        """Call a function once, and keep its result as JSON: for clocks, randomness and reads.
+
+        A call is known by the function's code, its arguments and what it closes over. Data and
+        objects of your own classes count by value, and a library's client by its type alone. A
+        replay skips the function, so it must only return a value: it cannot call a tool or a step,
+        and an exception is not kept. The result is stored in the trail, so read credentials
+        elsewhere.
+        """
         from baton.tools.fingerprints import identify, surroundings
 
         ignored = self.task_id, *self.openai.values()
@@ -140,7 +152,7 @@ class Context:
         return self._link.ask("keep", key=key, value=value).result()
 
     def score(self, name: str, value: float) -> None:
-        """Set one of the task's scores. True is 1."""
+        """Set one of the task's scores. True is 1. It is not awaited."""
         if not (isinstance(name, str) and name.isidentifier()):
             raise ValueError(f"a score's name is letters, digits and _, not {name!r}")
         if not (isinstance(value, SupportsFloat) and math.isfinite(value)):

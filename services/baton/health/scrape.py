@@ -72,8 +72,16 @@ class MetricsPage:
 
 def _gauges(overview: Overview) -> Iterator[Gauge]:
     queue = ("service", "pool", "lane")
-    batons = Gauge("baton_backlog_batons", "Batons queued or in progress.", labels=queue)
-    oldest = Gauge("baton_backlog_oldest_seconds", "The age of the oldest of them.", labels=queue)
+    batons = Gauge(
+        "baton_backlog_batons",
+        "Batons queued or in progress. For the recorder, commits not yet in the database.",
+        labels=queue,
+    )
+    oldest = Gauge(
+        "baton_backlog_oldest_seconds",
+        "The age of the oldest in the backlog. For the recorder, its lag.",
+        labels=queue,
+    )
     for backlog in overview.backlogs:
         labels = (backlog.service, backlog.pool, backlog.lane)
         batons.add_metric(labels, backlog.batons)
@@ -86,4 +94,6 @@ def _gauges(overview: Overview) -> Iterator[Gauge]:
     used_bytes, limit_bytes = overview.storage
     yield Gauge("baton_broker_used_bytes", "One copy of what NATS holds.", used_bytes)
     if limit_bytes is not None:
-        yield Gauge("baton_broker_limit_bytes", "How much NATS may hold.", limit_bytes)
+        yield Gauge(
+            "baton_broker_limit_bytes", "How much NATS may hold, if that is known.", limit_bytes
+        )

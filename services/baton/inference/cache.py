@@ -2,6 +2,10 @@
 
 Only an answer given at temperature 0 is cached. One that was sampled belongs to the task that
 asked.
+
+It counts as sampled if `params` give no temperature, since servers have their own, or if the model
+refuses 0. Changing which model a name stands for, or its `params` or files, leaves its answers
+unused. Rows of a batch that was run afresh or retried are given none, and theirs replace the old.
 """
 
 import asyncio

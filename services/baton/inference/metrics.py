@@ -15,7 +15,9 @@ log = structlog.get_logger()
 _TOKENS = Counter(
     "baton_model_tokens", "Tokens that models read and wrote.", ["model", "direction"]
 )
-_COST = Counter("baton_model_cost", "The price of those tokens.", ["model"])
+_COST = Counter(
+    "baton_model_cost", "The price of the tokens that models read and wrote.", ["model"]
+)
 _CALLS = Counter(
     "baton_model_calls",
     "Calls by how they ended: answered, flawed, cached or failed.",

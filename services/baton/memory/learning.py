@@ -1,6 +1,12 @@
 """What an ended task leaves behind: plans, lessons, and a record of what helped.
 
 One report is one transaction, and calls no model.
+
+Only a verified task adds entries, and a plan only if it ran through without being replaced. Lessons
+that are near-duplicates merge, and so do such goals if their plans are identical. A plan whose
+failure rate passes one half is retired: its latest reuse weighs a quarter, so three failures in a
+row are enough. An outage, a timeout or a person's refusal does not count. Eviction begins with
+entries that have helped no more often than they failed, the longest unused first.
 """
 
 import time

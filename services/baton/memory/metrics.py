@@ -13,10 +13,20 @@ _Response = TypeVar("_Response")
 
 Change = Literal["added", "merged", "retired", "evicted", "forgotten"]
 
-RECALLS = Counter("baton_memory_recalls", "Goals looked up, by what was found.", ["found"])
+RECALLS = Counter(
+    "baton_memory_recalls",
+    "Goals looked up, by what was found: plan, draft, hints or nothing.",
+    ["found"],
+)
 SEARCH_SECONDS = Histogram("baton_memory_search_seconds", "Time to search notes, models included.")
-CHANGES = Counter("baton_memory_changes", "Entries, by what befell them.", ["kind", "change"])
-_OPEN = Gauge("baton_memory_calls_open", "Calls being answered, or waiting their turn to be.")
+CHANGES = Counter(
+    "baton_memory_changes",
+    "Entries added, merged, retired, evicted or forgotten.",
+    ["kind", "change"],
+)
+_OPEN = Gauge(
+    "baton_memory_calls_open", "Calls to memory being answered, or waiting their turn to be."
+)
 
 # Made now: `increase` misses whatever a series has counted by the time that it first appears.
 for _found in ("plan", "draft", "hints", "nothing"):

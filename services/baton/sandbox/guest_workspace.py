@@ -3,6 +3,10 @@
 They are saved as values and never made again by running earlier code, so a random number or the
 time stays what it was. What cannot be saved is dropped by name: later code that wants it fails,
 and is told why.
+
+Functions, classes, imports, the `decimal` context and the sequence of a seeded `random` are kept.
+Other settings of modules and the current folder are not. When there is too much, the largest things
+are dropped.
 """
 
 import functools

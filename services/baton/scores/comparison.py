@@ -29,7 +29,13 @@ class _Side(NamedTuple):
 
 
 def compare(first: Results, second: Results, *, encoding: str | None = None) -> dict[str, Json]:
-    """What `baton compare --json` gives, for two results files or lists of result rows."""
+    """What `baton compare --json` gives, for two results files or lists of result rows.
+
+    Under `scores.NAME` are `first`, `second`, `difference` (second minus first), `low`, `high`,
+    `p`, `established`, `rows` and `nulls`. `better` and `worse` count rows, and `better_rows` and
+    `worse_rows` list those that changed most. Beside `scores` are `rows`, `same_rows`,
+    `only_first`, `only_second`, `unpaired_scores`, `per_task` and `reusing`.
+    """
     return comparison_of(Run.of(first, encoding=encoding), Run.of(second, encoding=encoding))
 
 

@@ -1,4 +1,9 @@
-"""The trials of one row as lines of training data, chosen and labelled by their scores."""
+"""The trials of one row as lines of training data, chosen and labelled by their scores.
+
+If a workflow has several conversations, each makes its own pair or group, and all take the task's
+score. A trial whose score is null, that an outage cut short, or in which no model answered, is in
+neither.
+"""
 
 import re
 from collections import Counter

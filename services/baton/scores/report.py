@@ -16,6 +16,11 @@ def report(
     """What `baton report --json` gives, for a results file or for result rows.
 
     `by` is a field to split the scores by, such as "input.topic".
+
+    Under `scores.NAME` are `mean`, `low`, `high`, `scored`, `nulls` and `why_null`, and for scores
+    of 0 or 1 the lists `pass_any` and `pass_all`, from k = 1. Beside `scores` are `rows`, `tasks`,
+    `trials`, `states`, `verified`, `causes`, `usage`, `per_task`, `reusing` (how many tasks reused
+    calls), `duration_s`, `by` and `groups`. Costs and durations leave out tasks that reused calls.
     """
     return report_of(Run.of(results, by, encoding))
 

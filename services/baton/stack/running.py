@@ -97,6 +97,11 @@ def tune(
 
     The text of the workflow is under "workflow", and is written to `output` if that is given.
     `rows`, `server` and `config` are as for `run`.
+
+    Beside it are `changed`, `score`, `rows` and `usage`. A search adds `start`, `rounds`, `stopped`
+    (why, if the budget ended it) and `held_out`, which has a comparison's figures and two
+    `batch_ids`. Routing adds `curve`, `chosen` and `held_out`, each with `large_share`, `score`,
+    `kept` and `cost`, and `refuted`, `fields` and `batch_ids`.
     """
     from baton.client.tuning.experiments import Observer  # NumPy and SciPy take a second.
     from baton.client.tuning.job import carry_out

@@ -15,7 +15,10 @@ class CodeStep(PerformedStep):
     keeps_own_time = True
 
     code: Text
-    """Python, run in the sandbox, that sets `output`. Not a template."""
+    """Python, run in the sandbox, that sets `output`. Not a template.
+
+    It reads variables, as in `steps["NAME"]`.
+    """
 
     def own_sources(self, variables: Visible) -> Iterator[Source]:
         yield Source(("code",), self.code, "python", variables)

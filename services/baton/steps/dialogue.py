@@ -44,7 +44,10 @@ class Speaker(Part):
     max_tool_turns: Turns = limits.DEFAULT_SPEAKER_TOOL_TURNS
     """The most times running that its model may be asked before it must speak."""
     note: Text | None = None
-    """A hidden prompt run on its turn; the latest answer is `notes.SPEAKER`. A template."""
+    """A hidden prompt run on its turn; the latest answer is `notes.SPEAKER`. A template.
+
+    It runs after each message that its model writes, and is null before the first.
+    """
 
 
 class Dialogue(Part):
@@ -57,7 +60,7 @@ class Dialogue(Part):
     until: Text | None = None
     """An expression on `messages` and `notes` that ends the dialogue."""
     max_turns: Turns = 10
-    """The dialogue ends after this many turns."""
+    """The dialogue ends after this many messages, the opening included."""
     stop_when: Text | None = None
     """An expression on each successful `call` of a tool. The dialogue ends once it is true."""
 
@@ -78,7 +81,11 @@ class DialogueStep(PerformedStep):
     refuses = frozenset({"schema", "extract"})
 
     dialogue: Dialogue
-    """Lets models talk. The output is {messages, notes, ended}."""
+    """Lets models talk. The output is {messages, notes, ended}.
+
+    `messages` is a list of {speaker, content}, `notes` has each speaker's latest, and `ended` is
+    "until", "tool" or "max_turns".
+    """
 
     def own_sources(self, variables: Visible) -> Iterator[Source]:
         dialogue, at, talking = self.dialogue, ("dialogue",), variables | {"messages", "notes"}

@@ -52,13 +52,25 @@ class PromptStep(PerformedStep):
         | Annotated[list[ChatTurn], Field(min_length=1), Tag("structure")],
         Discriminator(form_of),
     ]
-    """Asks a model. A template, a list of chat messages, or one {{ }} that gives such a list."""
+    """Asks a model. A template, a list of chat messages, or one {{ }} that gives such a list.
+
+    Such a list is in OpenAI's chat format, with pictures and files as `data:` URLs. One with a role
+    that OpenAI lacks is no chat, and is sent as JSON text.
+    """
     system: str | None = None
     """The system prompt. A template."""
     params: dict[str, Json] = {}
-    """Parameters passed to the model's server, such as temperature."""
+    """Parameters passed to the model's server, such as temperature.
+
+    A `seed` is offset for each row, trial, item, sample and attempt. A retry that could repeat a
+    request at temperature 0 is made at 0.4, then 0.64, and so on towards 1.
+    """
     images: Annotated[list[Text], ONE_OR_MORE] = []
-    """Pictures to show the model. Templates."""
+    """Pictures to show the model. Templates.
+
+    Each gives a `data:` URL, or a path that follows from the input alone. The client uploads those
+    from the working folder or the workflow's, except for a registered workflow.
+    """
     model: Annotated[Names, Field(min_length=1), at_most("MAX_ATTEMPTS")] = (DEFAULT_MODEL,)
     """A model's name, or a list to move along with each failed attempt."""
     tools: Names = ()

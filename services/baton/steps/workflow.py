@@ -33,7 +33,12 @@ class WorkflowStep(PerformedStep):
         Annotated[Text, Tag("text")] | Annotated[Plan, AfterValidator(_as_part), Tag("structure")],
         Discriminator(form_of),
     ]
-    """Runs another workflow: FILE.yaml, FILE.py:FUNCTION, a registered name, or a mapping."""
+    """Runs another workflow: FILE.yaml, FILE.py:FUNCTION, a registered name, or a mapping.
+
+    A file ends in .yaml, .yml or .json, or has a /, and is relative to the one that names it. A
+    name is NAME for the latest version, or NAME@VERSION. It draws on the task's budget and not its
+    own, and a `keep` inside it filters the whole task.
+    """
     input: Json = {}
     """That workflow's input. Strings in it are templates."""
 

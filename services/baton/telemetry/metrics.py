@@ -30,16 +30,20 @@ REDELIVERIES = Counter(
 )
 DEAD_LETTERS = Counter("baton_dead_letters", "Messages set aside as unusable.")
 
-_TASKS = Counter("baton_tasks", "Tasks by how they ended.", ["state"])
+_TASKS = Counter(
+    "baton_tasks", "Tasks by how they ended: succeeded, filtered, failed or cancelled.", ["state"]
+)
 _FAILURES = Counter("baton_task_failures", "Failed tasks by their error's code.", ["code"])
 _TASK_SECONDS = Histogram(
     "baton_task_seconds",
     "From a task's submission to its result.",
     buckets=(0.1, 0.5, 2, 10, 30, 60, 300, 1800, 7200),
 )
-_CHECKS = Counter("baton_checks", "Checks by their verdict.", ["kind", "verdict"])
+_CHECKS = Counter("baton_checks", "Checks by their verdict: passed or failed.", ["kind", "verdict"])
 _DECISIONS = Counter(
-    "baton_policy_decisions", "The policy's rulings on tool calls.", ["tool", "decision"]
+    "baton_policy_decisions",
+    "The policy's rulings on tool calls: permit, deny or ask.",
+    ["tool", "decision"],
 )
 _PLANS = Counter("baton_plans", "Plans given for goals: written, revised or reused.", ["source"])
 

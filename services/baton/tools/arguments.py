@@ -2,6 +2,10 @@
 
 A CSV cell is always text, and models often quote numbers. Only text is converted, and only where
 the schema has no place for text. Whatever else does not fit is left for validation to refuse.
+
+A boolean is true, false, yes, no, 1 or 0, in any case. An empty cell is None where that is allowed.
+A Decimal keeps every digit, so a float of more than 15, which may already have been rounded, is
+refused.
 """
 
 import json

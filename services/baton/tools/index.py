@@ -1,4 +1,9 @@
-"""Which tools a model is shown: all while they fit, and otherwise the most relevant."""
+"""Which tools a model is shown: all while they fit, and otherwise the most relevant.
+
+They fit in two characters for each of the model's `context_tokens`, if that is known. Past that, it
+is shown those that its step lists by name, and the few of those that globs grant whose name and
+description are nearest to the request by embedding.
+"""
 
 import re
 from collections.abc import Awaitable, Callable, Collection, Sequence

@@ -1,4 +1,10 @@
-"""The secrets that the configuration holds or names, and their removal from what tools say."""
+"""The secrets that the configuration holds or names, and their removal from what tools say.
+
+Besides variables that it names, those are NATS's password or token, the bootstrap key, passwords in
+URLs, literal `env` or `headers` values with names such as Authorization or API_KEY, and in an MCP
+`command` a bearer token or the value of a flag such as --api-key. A result is searched only for
+long ones, since a short one may be an ordinary word.
+"""
 
 import os
 import re

@@ -97,6 +97,9 @@ class ToolContext:
         """Ask a model, with text or chat messages. Gives text, or a value of the JSON Schema.
 
         If `params` offers `tools` and the model calls any, gives its message, with `tool_calls`.
+
+        The answer is committed to the task's usage and trail first, so it counts even if the tool
+        fails.
         """
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else [*prompt]
         if system is not None:
@@ -110,7 +113,7 @@ class ToolContext:
         return self._run(self._host.remember(text, key))
 
     def recall(self, query: str, k: int = 5) -> Any:
-        """The `k` most relevant notes, best first."""
+        """The `k` most relevant notes, best first, each {key, text, score}."""
         return self._run(self._host.recall(query, k))
 
     def _run(self, work: Coroutine[Any, Any, Any]) -> Any:
@@ -152,7 +155,12 @@ def tool(
 
     Called directly by a Python workflow, it is a step of that workflow's.
 
-    Its type hints and docstring tell the model how to call it.
+    Its type hints and docstring tell the model how to call it. With `parameters`, it takes
+    `**arguments` or named ones, as plain JSON values without the schema's defaults. An argument
+    that the schema's `properties` lack is refused, unless it has `additionalProperties`.
+
+    Put it above any other decorator, such as a retry, which would otherwise act on both sides of
+    the step.
 
     Args:
         name: Takes the place of the function's name in MODULE.NAME.

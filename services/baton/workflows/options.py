@@ -95,7 +95,11 @@ def one_of(kinds: Sequence[str], given: Sequence[str]) -> str:
 
 
 class Budget(Part):
-    """The most that one task may spend, over all its branches and subtasks."""
+    """The most that one task may spend, over all its branches and subtasks.
+
+    No call starts once a limit is known to be reached. So each step, item or sample that was
+    running may pass it by one call, or by all the calls of one tool or judge.
+    """
 
     tokens: Count | None = None
     """Input and output tokens together."""
@@ -104,9 +108,12 @@ class Budget(Part):
     model_calls: Count | None = None
     """Calls to a model, failed attempts included."""
     steps: Count | None = None
-    """Steps run."""
+    """Steps started. Each item, sample and round is one, and so is a group, besides its steps."""
     time: Seconds | None = None
-    """Seconds, or 30s, 5m, 2h, 3d. Waiting for a person does not count."""
+    """Work along the longest path: seconds, or 30s, 5m, 2h, 3d.
+
+    Waits for a model count. Time in a queue, downtime and waiting for a person do not.
+    """
 
 
 class Judge(Part):
@@ -139,9 +146,9 @@ class Check(Part):
     """A condition on a step's output. Give exactly one key."""
 
     regex: Text | None = None
-    """A regular expression that must match somewhere in the output."""
+    """A regular expression that must match somewhere in the output, or in its JSON."""
     expr: Text | None = None
-    """An expression that must be true."""
+    """An expression that must be true. An error in it fails the check."""
     python: Text | None = None
     """Python that must not raise, run in the sandbox."""
     judge: _JudgeOrCriteria | None = None
@@ -175,9 +182,17 @@ class Score(Part):
     expr: Text | None = None
     """An expression that gives a number. True is 1."""
     python: Text | None = None
-    """Python, run in the sandbox, that sets `score`, ends in an expression, or asserts."""
+    """Python, run in the sandbox, that sets `score`, ends in an expression, or asserts.
+
+    A failed `assert` gives 0. Code that asserts and sets no `score` gives 0 if it fails in any way,
+    and otherwise 1, or the expression that it ends in.
+    """
     judge: _JudgeOrCriteria | None = None
-    """Criteria, or {criteria, model}. The score is 1 if a model finds them met, and otherwise 0."""
+    """Criteria, or {criteria, model}. The score is 1 if a model finds them met, and otherwise 0.
+
+    Its `default` is the configured model, whatever `--model` says. Its calls are outside the task's
+    usage and budget, and a batch counts them in `scoring_usage`.
+    """
 
     @model_validator(mode="after")
     def _has_one_kind(self) -> Self:
@@ -198,11 +213,20 @@ class Distinct(Part):
     """In a batch, a row that repeats an earlier one ends as filtered."""
 
     by: Text = "output"
-    """An expression on `output` and `input`, which gives what is compared."""
+    """An expression on `output` and `input`, which gives what is compared.
+
+    Of a list or an object, the values are compared.
+    """
     similarity: _Share = 0.8
-    """The share of three-word runs in common, ignoring case and punctuation. 1 means equal."""
+    """The share of three-word runs in common, ignoring case and punctuation. 1 means equal.
+
+    Symbols and the signs of arithmetic count. In scripts without spaces, each character is a word.
+    """
     meaning: _Share | None = None
-    """If given, rows whose embeddings have at least this cosine are duplicates too."""
+    """If given, rows whose embeddings have at least this cosine are duplicates too.
+
+    An embedding model reads only the start of a long text.
+    """
 
 
 DistinctOrExpression = Annotated[
@@ -211,14 +235,22 @@ DistinctOrExpression = Annotated[
 
 
 class Repeat(Part):
-    """Runs a step in rounds. Each sees `round`, from 0, and the last one's output as `previous`."""
+    """Runs a step in rounds. Each sees `round`, from 0, and the last one's output as `previous`.
+
+    Checks, `attempts` and `timeout` apply to each round. One that runs out of attempts fails or
+    skips the step, or with `on_fail: accept` the loop goes on from its rejected output. Each item
+    and each sample has a loop of its own.
+    """
 
     max: Annotated[Count, at_most("MAX_ROUNDS")]
-    """The most rounds."""
+    """The most rounds. Reaching it is no failure."""
     until: Text | None = None
     """An expression on a round's `output`. No round follows once it is true."""
     best: Text | None = None
-    """An expression on a round's `output`. The round with the greatest number gives the result."""
+    """An expression on a round's `output`. The round with the greatest number gives the result.
+
+    Of equals it is the earliest. Without `best`, it is the last round.
+    """
 
 
 Extract = Annotated[

@@ -76,34 +76,69 @@ class Step(Part):
     """Those of the keys below that make no sense for this kind."""
 
     when: Text | None = None
-    """An expression. If it is false the step is skipped, and its output is null."""
+    """An expression. If it is false the step is skipped, and its output is null.
+
+    A step whose dependencies were all skipped is skipped too.
+    """
     needs: Names = ()
     """Steps to wait for, besides those that this one refers to."""
     each: Text | None = None
-    """An expression giving a list. The step runs for every `item`; its output is the list."""
+    """An expression giving a list. The step runs for every `item`; its output is the list.
+
+    Checks, `attempts`, `samples` and `on_fail` apply to each item, and `when` and `keep` to the
+    whole.
+    """
     concurrency: Count | None = None
-    """The most items of `each` in progress at once."""
+    """The most items of `each` in progress at once. By default, 32."""
     repeat: Repeat | None = None
     """Runs the step in rounds: {max, until, best}."""
 
     output_schema: dict[str, Json] | None = Field(default=None, alias="schema")
-    """The output is JSON of this JSON Schema."""
+    """The output is JSON of this JSON Schema.
+
+    It constrains decoding, but most servers do not show it to the model. With `extract`, it only
+    validates what was extracted. `format` is enforced, and a `$ref` can only point inside it. A
+    keyword that would have no effect, such as `nullable`, is an error; `x-` keys are yours.
+    """
     extract: Extract | None = None
-    """A regular expression, or {last: one}. The output is its first group; no match fails."""
+    """A regular expression, or {last: one}.
+
+    The output is the first group of its first match, or the whole match if it has no group. No
+    match fails the attempt.
+    """
     checks: Annotated[tuple[Check, ...], at_most("MAX_CHECKS")] = ()
-    """Conditions that the output must meet."""
+    """Conditions that the output must meet.
+
+    `regex` and `expr` run first, and the first failure ends the attempt.
+    """
     attempts: Annotated[Count, at_most("MAX_ATTEMPTS")] | None = None
-    """Tries in all. A model's retry sees its last output and why it failed."""
+    """Tries in all. A model's retry sees its last output and why it failed.
+
+    By default 3 for `prompt` and `ask` with `checks`, `schema` or `extract`, 2 for other prompts,
+    and otherwise 1. Never fewer than the names in `model`.
+    """
     on_fail: Literal["fail", "skip", "accept"] = "fail"
-    """When attempts run out: fail the task, skip the step, or accept the last output unverified."""
+    """When attempts run out: fail the task, skip the step, or accept the last output unverified.
+
+    It never hides `template_failed`, `budget_exceeded`, `outcome_unknown`, `would_repeat`,
+    `invalid_config` or `internal`.
+    """
     keep: Text | None = None
-    """An expression on `output`. If it is false the task ends as filtered."""
+    """An expression on `output`. If false, the task ends as filtered before later steps start."""
     samples: Annotated[Count, at_most("MAX_SAMPLES")] = 1
-    """How many independent tries to run in parallel."""
+    """How many independent tries to run, 32 at once. The step fails if all of them do."""
     select: Select = "vote"
-    """Which passing sample is the output: vote, first, judge, all, or {judge: criteria}."""
+    """Which passing sample is the output: vote, first, judge, all, or {judge: criteria}.
+
+    `vote` takes the most common answer, and of equals the lowest sample's. `first` stops the rest.
+    `all` gives a list, in which a failed sample is null, or with `on_fail: accept` its last output.
+    """
     timeout: Seconds | None = None
-    """Working time for each attempt; for `ask`, how long to wait. Seconds, or 30s, 5m, 2h, 3d."""
+    """Working time for each attempt; for `ask`, how long to wait. Seconds, or 30s, 5m, 2h, 3d.
+
+    Time in a queue or waiting for a person does not count. On `code`, where it is 30 s by default,
+    it is the time for the code, and again for each `python` check, up to 30 s.
+    """
 
     @classmethod
     @cache
@@ -260,13 +295,17 @@ class Plan(Part):
     description: str = ""
     """What it is for."""
     steps: Steps
-    """The steps, by name."""
+    """The steps, by name: up to 64 letters, digits and underscores, with no digit first."""
     output: Json = None
     """The task's result. Strings in it are templates. By default, the last step's output."""
     budget: Budget | None = None
-    """The most that one task may spend."""
+    """The most that one task may spend. A budget given at submission overrides it, key by key."""
     scores: Annotated[dict[ScoreName, ScoreOrExpression], at_most("MAX_SCORES")] = {}  # noqa: RUF012
-    """Measures of the result, by name: an expression, {python: …} or {judge: …}."""
+    """Measures of the result, by name: an expression, {python: …} or {judge: …}.
+
+    A score is null if it could not be computed or is no number, and if the task was filtered or
+    cancelled. A sub-workflow's are not computed.
+    """
     distinct: DistinctOrExpression | None = None
     """Filters a batch's near-duplicates: an expression, or {by, similarity, meaning}."""
     route: Router | None = None

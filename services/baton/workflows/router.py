@@ -103,7 +103,7 @@ class Router(Part):
     threshold: Annotated[float, Field(allow_inf_nan=False)]
     """The large model takes a task that rates higher than this. Lower it to send more there."""
     weights: Annotated[str, AfterValidator(_readable)]
-    """What it has learned."""
+    """What it has learned: a ridge regression on the fields' words, values and lengths."""
 
     def model_for(self, task_input: Json) -> str:
         if isinstance(task_input, Mapping) and not all(name in task_input for name in self.fields):

@@ -1,4 +1,9 @@
-"""Which answers say the same thing, and which of them most samples gave."""
+"""Which answers say the same thing, and which of them most samples gave.
+
+Key order and surrounding space are ignored. In a text of one line, so are case, a closing full
+stop, and quotes or bold around the whole. `1200`, `1,200` and `1200.00` vote together. `3.1` and
+`3.10` do not, unless a schema makes them numbers.
+"""
 
 import json
 import re

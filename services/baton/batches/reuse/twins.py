@@ -3,6 +3,9 @@
 Its *twins* are the rows of the same content, trial and occurrence. If it was edited, it also has
 *forerunners*, which stood in its place and have gone from the input. Neither is shared by two rows
 of a batch, so rows that ask the same keep their own answers.
+
+A row counts as edited if it has fields in common with the one that has gone, and either it has only
+gained or lost columns, or what it kept tells it from the 16 rows on each side.
 """
 
 from collections import defaultdict

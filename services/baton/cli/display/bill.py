@@ -1,4 +1,9 @@
-"""What a whole file would take, going by the first rows of it that `--limit` ran."""
+"""What a whole file would take, going by the first rows of it that `--limit` ran.
+
+The figures are the rows' mean, judges of scores included, times the file's rows. A reused call is
+counted at the mean of the others. The range is three standard errors each way, stretched by as much
+as the file's rows are longer or shorter than those that ran.
+"""
 
 import math
 import time

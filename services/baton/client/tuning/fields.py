@@ -1,4 +1,9 @@
-"""Which of the input's fields are the work, and which are its right answer."""
+"""Which of the input's fields are the work, and which are its right answer.
+
+New rows lack the right answer, so a route leaves out a field that only a score, a check or a later
+grading step reads, and an object that a score reads too. Of a step that is given the whole input,
+it takes the fields whose words are in the task's first request to a model.
+"""
 
 import re
 from collections import Counter

@@ -1,4 +1,9 @@
-"""Comparing workflows that ran on the same rows, by one score."""
+"""Comparing workflows that ran on the same rows, by one score.
+
+A row that fails, is filtered or has a null score counts as 0, or as the lowest score if that is
+negative, so that nothing wins by leaving out the hard rows. But a row is left out if the judge gave
+no ruling on the workflow that is to be beaten.
+"""
 
 from collections.abc import Sequence
 

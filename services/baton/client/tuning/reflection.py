@@ -1,4 +1,8 @@
-"""Asking a model for a better instruction, given the trails of rows that failed."""
+"""Asking a model for a better instruction, given the trails of rows that failed.
+
+A proposal with no template tags goes in front of the user's text. One that adds or drops a tag, or
+is empty or invalid, costs its round and nothing more.
+"""
 
 import re
 from collections.abc import Iterator, Sequence

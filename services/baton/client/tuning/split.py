@@ -1,4 +1,8 @@
-"""Dividing rows, so that none which a tuning learns from is among those that judge it."""
+"""Dividing rows, so that none which a tuning learns from is among those that judge it.
+
+Rows are split by their content, so their order does not matter. Of those that give the models the
+same work, only one is used. If a step is given the whole input, every field counts as work.
+"""
 
 from collections.abc import Collection, Sequence
 

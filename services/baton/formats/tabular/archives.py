@@ -1,4 +1,8 @@
-"""Gzip and zip, neither of which may unpack to much more than honest files do."""
+"""Gzip and zip, neither of which may unpack to much more than honest files do.
+
+A workbook is refused by the sizes that it declares, and a gzip file by unpacking its start, both
+before any task begins. One that swells only later stops the reading there.
+"""
 
 import gzip
 import io

@@ -1,4 +1,8 @@
-"""Rows from CSV and TSV, as spreadsheets and people save them. Cells stay text, as written."""
+"""Rows from CSV and TSV, as spreadsheets and people save them. Cells stay text, as written.
+
+A first line `sep=` names the delimiter. If the header has a space after every delimiter, such
+spaces are dropped from the rows too. In a tab-separated file, a stray quote is kept as text.
+"""
 
 import csv
 import re

@@ -1,6 +1,16 @@
-"""Makes a clean assistant message of a raw completion, or says why it cannot be used.
+r"""Makes a clean assistant message of a raw completion, or says why it cannot be used.
 
 A reply that could mean two things is flawed. Nothing here picks the likelier meaning.
+
+- Reasoning is a field of its own, or tags that lead the answer. A lone closing tag ends it only on
+  a line of its own, outside code, if no colon introduces it and the conversation does not mention
+  it.
+- JSON is the one object in a fence or amid prose, or the one array that is set off from it, but
+  never a piece of broken JSON. Python's spelling and a trailing comma are read. Several values, a
+  key with two values, or a lone backslash as in \frac or C:\temp, are flaws.
+- A call written as text counts if it ends the reply. One in code, or in a sentence that goes on, is
+  text. One in an unknown notation, or that may only be quoted, is a flaw.
+- So is an empty answer, one that was cut off, and one with an unknown finish reason.
 """
 
 import itertools

@@ -1,4 +1,7 @@
-"""Search in PostgreSQL: full text for keywords, and pgvector's HNSW for vectors."""
+"""Search in PostgreSQL: full text for keywords, and pgvector's HNSW for vectors.
+
+A namespace of up to 5,000 notes is scanned exactly. So is any, slowly, without pgvector 0.8.
+"""
 
 import asyncio
 import struct

@@ -1,4 +1,8 @@
-"""Finds entries by keywords and by meaning together, and keeps their vectors current."""
+"""Finds entries by keywords and by meaning together, and keeps their vectors current.
+
+The best 100 by keywords and the best 100 by embedding are scored by cosine plus half of the
+normalised BM25 score, and the cross-encoder reorders the top 30, or the top k if that is more.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -2,10 +2,18 @@
 
 from prometheus_client import Counter, Gauge
 
-_ATTEMPTS = Counter("baton_webhook_attempts", "Requests to receivers.", ["webhook", "outcome"])
+_ATTEMPTS = Counter(
+    "baton_webhook_attempts", "Requests to receivers: delivered or failed.", ["webhook", "outcome"]
+)
 _EXPIRED = Counter("baton_webhook_expired_events", "Events that were given up.", ["webhook"])
-_WAITING = Gauge("baton_webhook_backlog_events", "Events not yet taken.", ["webhook"])
-_OLDEST = Gauge("baton_webhook_backlog_oldest_seconds", "The age of the oldest.", ["webhook"])
+_WAITING = Gauge(
+    "baton_webhook_backlog_events", "Events that the receiver has yet to take.", ["webhook"]
+)
+_OLDEST = Gauge(
+    "baton_webhook_backlog_oldest_seconds",
+    "The age of the oldest event not yet taken.",
+    ["webhook"],
+)
 
 
 class Meter:

@@ -1,4 +1,8 @@
-"""What an .xlsx cell shows, from the number that it stores and the code of its format."""
+"""What an .xlsx cell shows, from the number that it stores and the code of its format.
+
+The file does not record its viewer's language. So numbers have a decimal point, months are English,
+and a date in the format that follows the viewer's region is written as 2024-03-01.
+"""
 
 import re
 from contextlib import suppress

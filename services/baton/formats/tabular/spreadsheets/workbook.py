@@ -1,4 +1,8 @@
-"""Rows from one sheet of a workbook. Cells become the text that they show, as in CSV."""
+"""Rows from one sheet of a workbook. Cells become the text that they show, as in CSV.
+
+Hidden rows and columns are read too. The text of a merged cell belongs to its first row and column.
+A number with no format has up to 15 digits, however narrow its column.
+"""
 
 import tempfile
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,9 @@
-"""Ollama's own chat API. Only there can it be told not to cut a prompt that is too long."""
+"""Ollama's own chat API. Only there can it be told not to cut a prompt that is too long.
+
+Ollama is recognised by the page above the /v1 in `url`, so a gateway in front of it must pass on /
+and /api/chat. Otherwise a cut shows only if fewer tokens were read than the prompt has words.
+Ollama ignores `tool_choice`, so an answer without a required call fails the attempt.
+"""
 
 from collections.abc import Collection
 from dataclasses import replace

@@ -1,4 +1,9 @@
-"""JSON Schemas in the forms that servers follow best. What fits a form fits its original."""
+"""JSON Schemas in the forms that servers follow best. What fits a form fits its original.
+
+A schema is sent as `strict` only if it is an object that requires every property at every depth,
+and uses only keywords that OpenAI enforces. A step with tools gets its schema in the prompt, since
+constrained output could call no tool.
+"""
 
 from collections.abc import Callable
 from functools import partial

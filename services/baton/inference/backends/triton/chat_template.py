@@ -1,4 +1,10 @@
-"""Writes a conversation as the text that a model was trained on, and learns how it replies."""
+"""Writes a conversation as the text that a model was trained on, and learns how it replies.
+
+The format is learned by trying a sample exchange on the template. If the template has no system
+role, the system prompt opens the first user message. If it does not show tools, calls or their
+results, the tools are described in the system prompt. As with other servers, a special token
+written in a message is read as that token.
+"""
 
 import hashlib
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,10 @@
-"""The input tensors that Triton's language-model backends take."""
+"""The input tensors that Triton's language-model backends take.
+
+TensorRT-LLM's two layouts are told apart by their inputs. Its defaults are greedy decoding and a
+fixed seed, so `top_p: 1` and a random `seed` are sent unless `params` has its own. The llmapi
+layout has no guided decoding and sends no token counts. The inflight batcher gives no finish
+reason, so an answer counts as cut off when it reaches `max_tokens` or fills the context.
+"""
 
 import secrets
 from collections.abc import Callable, Collection, Mapping
