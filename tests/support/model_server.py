@@ -12,10 +12,12 @@ import asyncio
 import inspect
 import json
 import re
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 
 from aiohttp import web
+
+from tests.support.serving import serving
 
 
 @dataclass
@@ -70,7 +72,7 @@ class ModelServer:
         self.input_tokens = 0
         self.output_tokens = 0
         self._api_key = api_key
-        self._runner = None
+        self._listening = AsyncExitStack()
 
     @property
     def url(self):
@@ -81,18 +83,11 @@ class ModelServer:
         app = web.Application(client_max_size=2**28)
         app.router.add_post("/v1/chat/completions", self._handle)
         app.router.add_get("/metrics", self._show_metrics)
-        self._runner = web.AppRunner(
-            app, handler_cancellation=True, access_log=None, shutdown_timeout=0.01
-        )
-        await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=4096).start()
-        self.port = self._runner.addresses[0][1]
+        self.port = await self._listening.enter_async_context(serving(app, self.port))
 
     async def stop(self):
         """Drop every connection and refuse new ones."""
-        runner, self._runner = self._runner, None
-        if runner:
-            await runner.cleanup()
+        await self._listening.aclose()
 
     async def _show_metrics(self, _):
         return web.Response(text=self.metrics)

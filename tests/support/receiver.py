@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from aiohttp import web
 from standardwebhooks import Webhook
 
+from tests.support.serving import serving
+
 VARIABLE = "HOOK_SECRET"
 SECRET = "whsec_" + base64.b64encode(b"what the tests sign with").decode()
 
@@ -41,11 +43,6 @@ class Receivers:
 async def receiving():
     receivers, app = Receivers(), web.Application()
     app.router.add_route("*", "/{name}", receivers.receive)
-    runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
-        receivers.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
+    async with serving(app) as port:
+        receivers.url = f"http://127.0.0.1:{port}"
         yield receivers
-    finally:
-        await runner.cleanup()
