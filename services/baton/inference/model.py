@@ -50,7 +50,7 @@ class Model:
         self._replicas = replicas
         self._admission = Admission(endpoints, settings, replicas)
         self._usual_output_tokens = _FIRST_GUESS_OUTPUT_TOKENS
-        self._habits = Habits()
+        self._habits = Habits(settings.model)
         self.meter = Meter(name, settings, lambda: self._admission.waiting)
         for endpoint in endpoints:
             self.meter.watch(endpoint)

@@ -36,6 +36,13 @@ REASONING_TAGS = (
 )
 """Some chat templates write the opening tag themselves, so an answer may have only the closing."""
 
+OPENS_REASONING = re.compile(
+    r"r1\b|qwq|think|reason|qwen-?3\.[5-9]|glm-?(4\.[7-9]|[5-9])|kimi-k2\.|minimax-m|nemotron"
+    r"|exaone-deep|step-?3",
+    re.IGNORECASE,
+)
+"""In the names of models whose templates may do that unasked."""
+
 TOOL_CALL_TAGS = (
     ("<tool_call>", "</tool_call>"),  # Hermes, Qwen, SmolLM
     ("[TOOL_CALLS]", "</s>"),  # Mistral

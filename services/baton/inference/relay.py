@@ -14,8 +14,8 @@ class Relay:
     """A `Listener`. It sends a preview, which `conclude` makes agree with the answer."""
 
     def __init__(self, outlet: Outlet, prompt: Prompt) -> None:
-        self.begins_in_reasoning = False
-        """Whether the model is known to write only the tag that closes its reasoning."""
+        self.begins_in_reasoning: bool | None = False
+        """Whether the model writes only the tag that closes its reasoning. None if it may."""
         self._outlet = outlet
         self._prompt = prompt
         self._sieve: Sieve | None = None

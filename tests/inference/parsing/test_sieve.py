@@ -45,6 +45,8 @@ def test_with_no_tools_json_and_code_are_text_and_a_known_thinker_needs_no_openi
 
     assert sifted(reply) == ("", reply)
     assert sifted("Hm.\n</think>\n\nYes.", in_reasoning=True) == ("Hm.", "Yes.")
+    assert sifted("Hm.\n</think>\n\nYes.", in_reasoning=None) == ("", "")
+    assert sifted("<think>Hm.</think>Yes.", in_reasoning=None) == ("Hm.", "Yes.")
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=300)

@@ -20,6 +20,7 @@ _CALL_OPENINGS = (*(opening for opening, _ in quirks.TOOL_CALL_TAGS), "<function
 _BARE_CALL = r"""(?:```\w*\s*)?(?:\[\s*)?\{\s*["']"""
 _CODE_FENCE = "```py"
 _THINKING_SWITCHES = ("chat_template_kwargs", "reasoning_effort", "reasoning", "think", "thinking")
+_THINKING_ON = regex.compile(r'thinking":\s*true')
 _HABITS_REMEMBERED = 64
 
 
@@ -35,11 +36,15 @@ class _Within(Enum):
 class Habits:
     """When one model's replies begin in the middle of reasoning, which its template has opened."""
 
-    def __init__(self) -> None:
+    def __init__(self, model: str) -> None:
+        self._is_suspect = bool(quirks.OPENS_REASONING.search(model))
         self._by_switches = LRUCache[str, bool](_HABITS_REMEMBERED)
 
-    def begins_in_reasoning(self, prompt: Prompt) -> bool:
-        return self._by_switches.get(_switches_of(prompt), False)
+    def begins_in_reasoning(self, prompt: Prompt) -> bool | None:
+        """None if there is cause to think so, and no reply has shown it yet."""
+        switches = _switches_of(prompt)
+        may = self._is_suspect or _THINKING_ON.search(switches)
+        return self._by_switches.get(switches, None if may else False)
 
     def note(self, prompt: Prompt, completion: Completion, message: Message) -> None:
         """A reply shows nothing if it is guided or cut off, or if a tag was taken for its text."""
@@ -59,13 +64,13 @@ class Sieve:
     """For one reply. `marks` are markup of the model's own format."""
 
     def __init__(
-        self, prompt: Prompt, marks: Collection[str], *, is_parsed: bool, in_reasoning: bool
+        self, prompt: Prompt, marks: Collection[str], *, is_parsed: bool, in_reasoning: bool | None
     ) -> None:
         self.held = ""
         """The raw text that has not been let through."""
         self._within = _Within.NOTHING_YET
         self._openings = () if is_parsed else _OPENINGS
-        self._in_reasoning = in_reasoning and not is_parsed and prompt.schema is None
+        self._in_reasoning = not is_parsed and prompt.schema is None and in_reasoning
         self._closing = regex.compile(_any_of(_CLOSINGS))
         self._doubt = regex.compile("|".join(_doubtful(prompt, marks, is_parsed=is_parsed)))
         names = {name for t in prompt.tools for name in (t.name, quirks.wire_name(t.name))}
@@ -99,7 +104,10 @@ class Sieve:
         if not start or any(opening.startswith(start) for opening in self._openings):
             return
         self.held = self.held.lstrip("\r\n")
-        self._within = _Within.REASONING if self._in_reasoning else _Within.TEXT
+        if self._in_reasoning is None:  # Only the whole reply can tell.
+            self.close()
+        else:
+            self._within = _Within.REASONING if self._in_reasoning else _Within.TEXT
 
     def _think(self) -> str:
         found = self._closing.search(self.held, partial=True)

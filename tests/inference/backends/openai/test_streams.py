@@ -209,3 +209,18 @@ async def test_reasoning_that_only_closes_is_taken_back_once_and_then_expected(o
     assert told(first.deltas)[2:] == [("restarted", ""), *whole("Yes.", "Hm.")[1:]]
     assert told(plain.deltas) == whole("Plain.")
     assert told(second.deltas) == whole("Yes.", "Hm.")
+
+
+@pytest.mark.parametrize(
+    ("model", "params"),
+    [
+        ("deepseek-ai/DeepSeek-R1-Distill-Qwen-7B", {}),
+        ("Qwen/Qwen3-4B-Thinking-2507", {}),
+        ("house", {"chat_template_kwargs": {"thinking": True}}),
+    ],
+)
+async def test_the_first_reasoning_of_a_likely_thinker_is_never_text(open_registry, model, params):
+    async with scripted_model(lambda body: "Hm, well.\n</think>\n\nYes.") as server:
+        await ask(open_registry(url=server.url, model=model), params=params, wire=(wire := Wire()))
+
+    assert told(wire.deltas) == whole("Yes.", "Hm, well.")
