@@ -30,6 +30,7 @@ async def test_a_kept_answer_survives_a_restart_and_costs_nothing(open_registry,
     second = await ask(open_registry(url=server.url, **CACHED))
     assert second.message == first.message
     assert (first.usage.model_calls, second.usage.model_calls) == (1, 0)
+    assert (first.usage.reused_calls, second.usage.reused_calls) == (0, 1)
 
 
 async def test_like_requests_made_together_cost_one_call(open_registry, server):

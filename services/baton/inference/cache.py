@@ -25,7 +25,7 @@ from baton.config.models import ModelSettings
 from baton.core import limits
 from baton.mesh.v1.inference_pb2 import GenerateRequest, GenerateResponse
 from baton.system.private_files import make_private
-from baton.v1.chat_pb2 import Message
+from baton.v1.chat_pb2 import Message, Usage
 
 log = structlog.get_logger()
 
@@ -70,14 +70,16 @@ class ResponseCache:
     async def get_or_generate(
         self, key: bytes, generate: Generate, *, fresh: bool
     ) -> GenerateResponse:
-        """A cached answer has no usage. Like requests made together cost one call."""
+        """A cached answer counts only as reused. Like requests made together cost one call."""
         if fresh:
             return await self._replace(key, generate)
         turn = self._being_answered.setdefault(key, asyncio.Lock())
         is_first = not turn.locked()
         async with turn:
             if cached := await self._run(lambda: self._take(key)):
-                return GenerateResponse(message=Message.FromString(cached))
+                return GenerateResponse(
+                    message=Message.FromString(cached), usage=Usage(reused_calls=1)
+                )
             if is_first:
                 return await self._replace(key, generate)
         # The first answer was not one to keep, so the others need not wait for each other.

@@ -135,7 +135,7 @@ class Usage(_message.Message):
     estimated_tokens: _builtins.int
     """How many of those tokens are estimates, because the server gave no count."""
     reused_calls: _builtins.int
-    """How many answers came from earlier runs of the same rows. They count in no other field."""
+    """How many answers came from the cache, or from earlier runs. They count in no other field."""
     def __init__(
         self,
         *,
