@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+from array import array
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
@@ -11,6 +12,7 @@ from baton.broker.methods import EMBED, GENERATE, RERANK
 from baton.cli.display.trails import spent
 from baton.config.settings import Settings
 from baton.core.errors import Code
+from baton.inference.embeddings.weights import Weights
 from baton.inference.service import serve
 from baton.mesh.v1.call_pb2 import Origin
 from baton.mesh.v1.inference_pb2 import EmbedRequest, GenerateRequest, RerankRequest
@@ -165,6 +167,30 @@ async def test_encoders_folders_start_at_the_configurations(nats_server, tmp_pat
         await mesh.call(RERANK, RerankRequest(query="a", texts=["a"]), Origin())
     assert loaded == [str(tmp_path / "near"), str(tmp_path / "best")]
     assert embedded.model == "near"
+
+
+async def test_other_weights_under_one_name_get_a_name_of_their_own(nats_server):
+    class Server:
+        name = "triton:embedder"
+
+        def __init__(self, *vectors):
+            self._vectors = itertools.cycle(array("f", vector).tobytes() for vector in vectors)
+
+        async def embed(self, texts, tenant):
+            return [next(self._vectors)] * len(texts)
+
+    async def name(*vectors):
+        embedded = await Weights(bus, Server(*vectors)).embed(["text"] * 40, "")
+        assert len(embedded.vectors) == 40
+        return embedded.model
+
+    async with join_mesh(nats_server.url, Settings(), []) as mesh:
+        bus = mesh.bus
+        old, new, wider = [await name(vector) for vector in ([1, 0], [0, 1], [1, 0, 0])]
+        assert len({old, new, wider}) == 3
+        assert await name([0.999, 0.04]) == old == "triton:embedder"
+        assert await name([0.04, 0.999]) == new
+        assert (await error_of(name([1, 0], [0, 1]))).code is Code.UNAVAILABLE
 
 
 async def test_a_chat_row_reaches_the_model_as_it_is(start_stack):

@@ -12,9 +12,13 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from baton.batches.tally import UPDATE_ROW, StoredRow, Tally
-from baton.config.settings import Settings
+from baton.broker.deadline import api_deadline
+from baton.broker.mesh import Mesh
+from baton.broker.methods import EMBED
 from baton.core import jsonvalue, limits
 from baton.core.errors import BatonError
+from baton.mesh.v1.call_pb2 import Origin
+from baton.mesh.v1.inference_pb2 import EmbedRequest
 from baton.records.tables.batches import RowState, Scoring, Sifting, batch_rows
 from baton.records.tables.distinct import original_id, originals
 from baton.records.task_rows import storable
@@ -46,11 +50,15 @@ class Rule(NamedTuple):
         return cls(Distinct(**written), embedder)
 
 
-def sieve_for(assignment: Assignment, settings: Settings) -> str:
+async def sieve_for(assignment: Assignment, mesh: Mesh, tenant: str) -> str:
     """Empty if the work has no `distinct`."""
     if (distinct := assignment.distinct) is None:
         return ""
-    embedder = settings.embedding.model if distinct.meaning else ""
+    embedding = mesh.settings.embedding
+    embedder = embedding.model if distinct.meaning else ""
+    if embedder and embedding.backend == "triton":  # Only the server knows which weights it has.
+        async with api_deadline():
+            embedder = (await mesh.call(EMBED, EmbedRequest(), Origin(tenant=tenant))).model
     return jsonvalue.dumps([distinct.model_dump(), embedder])
 
 

@@ -11,6 +11,7 @@ from baton.config.models import located
 from baton.core.errors import BatonError
 from baton.inference.embeddings.embedder import open_embedder
 from baton.inference.embeddings.reranker import Reranker
+from baton.inference.embeddings.weights import Weights
 from baton.inference.registry import ModelRegistry
 from baton.inference.scheduling.reachability import sharing_reachability
 from baton.inference.scheduling.turns import Requester
@@ -33,6 +34,7 @@ async def serve(mesh: Mesh) -> AsyncIterator[None]:
     models = {name: each.anchored_at(settings.config_dir) for name, each in settings.models.items()}
     registry = ModelRegistry(models, settings.data_dir, lambda: max(mesh.peers("inference"), 1))
     embedder = open_embedder(settings.embedding, settings.config_dir)
+    weights = Weights(mesh.bus, embedder)
     reranker = Reranker(located(settings.memory.reranker, settings.config_dir))
     secrets = Secrets(settings)
     mesh.report_troubles(registry.troubles)
@@ -59,6 +61,8 @@ async def serve(mesh: Mesh) -> AsyncIterator[None]:
             raise (secrets.clean(error) if error.traceback else error) from None
 
     async def embed(request: EmbedRequest, origin: Origin) -> EmbedResponse:
+        if settings.embedding.backend == "triton":
+            return await weights.embed(request.texts, origin.tenant)
         vectors = await embedder.embed(list(request.texts), origin.tenant)
         return EmbedResponse(model=embedder.name, vectors=vectors)
 

@@ -153,7 +153,7 @@ class Sifter:
         origin = Origin(tenant=tally.tenant, batch=True, submitted_at=time.time())
         response = await self._mesh.call(EMBED, EmbedRequest(texts=texts), origin)
         if response.model != embedder:
-            message = f"embedding.model is no longer {embedder}. Run the same command again"
+            message = f"the embedding model is no longer {embedder}. Run the same command again"
             raise BatonError(Code.INVALID_CONFIG, message)
         return response.vectors
 

@@ -16,6 +16,8 @@ Embed = Callable[[Sequence[str]], Awaitable[Any]]
 """Texts to unit vectors: an array with a row for each, or lists of floats."""
 
 _BATCH_TEXTS = 64
+_NOISE = 0.2
+"""How far apart one model's vectors for one text may lie."""
 _CHARS_PER_CONTEXT_TOKEN = 2
 """A token is three or four characters, so this leaves a third to a half of the context free."""
 
@@ -46,13 +48,17 @@ class ToolIndex:
         import numpy as np
 
         texts = [_text(spec) for spec in candidates]
-        new = [text for text in dict.fromkeys(texts) if text not in self._vectors]
+        # One tool goes with the query, to show whether the embedding model is still the same.
+        wanted, first = np.asarray(await embed([query, texts[0]]), dtype=np.float32)
+        kept = self._vectors.setdefault(texts[0], first)
+        if kept.shape != first.shape or np.linalg.norm(kept - first) > _NOISE:
+            self._vectors = {texts[0]: first}
+        known = self._vectors
+        new = [text for text in dict.fromkeys(texts) if text not in known]
         for start in range(0, len(new), _BATCH_TEXTS):
             batch = new[start : start + _BATCH_TEXTS]
-            vectors = np.asarray(await embed(batch), dtype=np.float32)
-            self._vectors.update(zip(batch, vectors, strict=True))
-        wanted = np.asarray(await embed([query]), dtype=np.float32)[0]
-        scores = np.stack([self._vectors[text] for text in texts]) @ wanted
+            known.update(zip(batch, np.asarray(await embed(batch), dtype=np.float32), strict=True))
+        scores = np.stack([known[text] for text in texts]) @ wanted
         return [candidates[index] for index in np.argsort(-scores, kind="stable")[:k]]
 
 

@@ -28,3 +28,8 @@ async def test_a_checked_workflow_runs_on_triton(start_stack, triton, triton_mod
     assert task.usage.model_calls == 2
     generated = triton.metric("llm_generated_tokens_total", "vllm_model") - before
     assert task.usage.output_tokens == generated
+
+    work = {"steps": {"say": {"value": "{{ input }}"}}, "distinct": {"meaning": 0.9}}
+    batch_id = await stack.client.submit_batch(workflow=work, rows=["A cat.", "a cat", "Bonds"])
+    rows = [row async for row in stack.client.results(batch_id)]
+    assert [row["state"] for row in rows] == ["succeeded", "filtered", "succeeded"]
