@@ -7,6 +7,7 @@ import pytest
 
 import baton
 from baton import BatonError
+from baton.cli.display.progress import summary
 from tests.batches.test_batches import numbered, outputs, results, say
 from tests.support import tools
 from tests.support.folder import user_folder
@@ -46,6 +47,22 @@ async def test_results_follow_the_models_address_there_and_back(
         await move_to(moved)
         assert await outputs(stack, rows_file("bc"), keep_results=True) == [first[2], "other"]
         assert (stack.model.answered, other.answered) == (3, 3)
+
+
+async def test_a_resumed_batch_names_what_has_changed(start_stack, rows_file):
+    stack = await start_stack(numbered())
+    work = {"workflow": say(), "rows": rows_file("abcdefgh")}
+    batch_id = await stack.client.submit_batch(**work, batch_budget={"model_calls": 1})
+    await results(stack, batch_id)
+    await stack.stop()
+    moved = scripted_settings(stack.model, url=f"{stack.model.url}?moved")
+    stack.settings = type(stack.settings)(**{**dict(stack.settings), "models": moved})
+    await stack.start()
+
+    resumed = await stack.client.resume_batch(batch_id, batch_budget={})
+    assert "the model default changed after some rows had run" in summary(resumed)
+    await stack.client.submit_batch(**work, keep_results=True)
+    assert (await stack.client.get_batch(batch_id)).changed == ()
 
 
 async def test_edited_work_repeats_side_effects_only_when_asked(start_stack, rows_file, tmp_path):

@@ -124,6 +124,7 @@ def test_the_command_and_a_script_run_the_same_file(tmp_path):
         "refunded!",
         "refunded?",
     ]
+    assert "the workflow shop.support changed after some rows had run" in retried.stderr
 
     assert python("agents/shop.py").stdout == "looking at 1\nrefunded\n"
 

@@ -85,6 +85,7 @@ class Lifecycle:
         async with api_deadline():
             basis = await Basis.of(assignment, self._mesh.settings, self._tools)
             specs, models = await self._tools.specs(), self._mesh.settings.models
+        sieve = await sieve_for(assignment, self._mesh, tenant)
         work = Work(assignment, basis, models, specs, request.keep_results)
         async with self._database.begin() as connection:
             tally = await self._find_or_create(connection, tenant, request.name, assignment)
@@ -99,7 +100,8 @@ class Lifecycle:
             await self.cancel(*tally.name, to_reopen=True)
         async with changing(self._database, *tally.name) as (connection, tally):
             tally.acts, changed = bool(basis.acting), []
-            await sift_by(connection, tally, self._sieve(assignment), request.target)
+            tally.batch.ClearField("changed")
+            await sift_by(connection, tally, sieve, request.target)
             if request.fresh:
                 await self._forget(connection, tally)
             else:
@@ -147,11 +149,13 @@ class Lifecycle:
 
     async def resume(self, tenant: str, batch_id: str, budget: BatchBudget | None) -> Batch:
         async with changing(self._database, tenant, batch_id) as (connection, tally):
+            assignment = await read_assignment(connection, tally)
             if budget is not None:
-                assignment = await read_assignment(connection, tally)
                 self._set_budget(tally, budget, assignment, tally.rubric)
             if tally.batch.state == BATCH_STATE_PAUSED:
                 tally.run()
+            if tally.batch.state == BATCH_STATE_RUNNING:
+                await self._note_changes(connection, tally, assignment)
         return tally.batch
 
     async def cancel(self, tenant: str, batch_id: str, *, to_reopen: bool = False) -> Batch:
@@ -170,11 +174,12 @@ class Lifecycle:
         self, tenant: str, batch_id: str, assignment: Assignment | None, model: str
     ) -> Batch:
         other_work = assignment is not None
+        sieve = await sieve_for(assignment, self._mesh, tenant) if assignment else ""
         async with changing(self._database, tenant, batch_id) as (connection, tally):
             if tally.has_met_target:  # Others have taken the failed rows' places.
                 return tally.batch
             own = await read_assignment(connection, tally)
-            sieve = self._sieve(assignment) if assignment else tally.sieve
+            sieve = sieve if assignment else tally.sieve
             rubric = self._rubric(assignment) if assignment else tally.rubric
             assignment = assignment or own
             if own.header.model and not assignment.header.model:
@@ -194,6 +199,7 @@ class Lifecycle:
             await score_by(connection, tally, rubric)
             tally.batch.fresh = True
             tally.acts = bool(await self._tools.acting(program_of(assignment.encoded_plan).plan))
+            await self._note_changes(connection, tally, assignment)
             tally.run()
             await tally.save(connection)
         return tally.batch
@@ -206,6 +212,13 @@ class Lifecycle:
                     tally.batch.target = min(tally.batch.target, tally.batch.rows.succeeded)
                 tally.run()
         return tally.batch
+
+    async def _note_changes(
+        self, connection: AsyncConnection, tally: Tally, assignment: Assignment
+    ) -> None:
+        """For a batch that goes on with whatever code and models there now are."""
+        basis = await Basis.of(assignment, self._mesh.settings, self._tools)
+        tally.batch.changed[:] = await changes_under(connection, tally, basis)
 
     async def _copy(
         self,
@@ -258,9 +271,6 @@ class Lifecycle:
 
     def _rubric(self, assignment: Assignment) -> str:
         return rubric_for(assignment, self._mesh.settings.models)
-
-    def _sieve(self, assignment: Assignment) -> str:
-        return sieve_for(assignment, self._mesh.settings)
 
     def _fingerprint(self, assignment: Assignment) -> str:
         return fingerprint_of(assignment, self._mesh.settings.models)

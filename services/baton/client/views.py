@@ -52,7 +52,7 @@ class Usage(View):
     estimated_tokens: int
     """How many of the tokens Baton estimated, since the server gave no count."""
     reused_calls: int
-    """Answers that came from earlier runs of the same rows, at no cost."""
+    """Answers that came from the cache, or from earlier runs of the same rows, at no cost."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -225,6 +225,7 @@ class Batch(View):
     unscored: int
     scoring_usage: Usage
     target: int
+    changed: tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True)

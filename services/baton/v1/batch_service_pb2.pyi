@@ -105,6 +105,7 @@ class Batch(_message.Message):
     UNSCORED_FIELD_NUMBER: _builtins.int
     SCORING_USAGE_FIELD_NUMBER: _builtins.int
     TARGET_FIELD_NUMBER: _builtins.int
+    CHANGED_FIELD_NUMBER: _builtins.int
     batch_id: _builtins.str
     """Unique within a tenant."""
     name: _builtins.str
@@ -149,6 +150,12 @@ class Batch(_message.Message):
     def scoring_usage(self) -> _chat_pb2.Usage:
         """What the judges among its scores have spent. It is no part of `usage`."""
 
+    @_builtins.property
+    def changed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The tools, models and Python workflows that had changed when it was last resumed or retried.
+        Its earlier rows keep the results of the old ones.
+        """
+
     def __init__(
         self,
         *,
@@ -168,10 +175,11 @@ class Batch(_message.Message):
         unscored: _builtins.int = ...,
         scoring_usage: _chat_pb2.Usage | None = ...,
         target: _builtins.int = ...,
+        changed: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "create_time", b"create_time", "rows", b"rows", "scoring_usage", b"scoring_usage", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_id", b"batch_id", "budget", b"budget", "causes", b"causes", "create_time", b"create_time", "fresh", b"fresh", "name", b"name", "pause_reason", b"pause_reason", "rows", b"rows", "scoring_usage", b"scoring_usage", "sealed", b"sealed", "state", b"state", "target", b"target", "title", b"title", "trials", b"trials", "unscored", b"unscored", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_id", b"batch_id", "budget", b"budget", "causes", b"causes", "changed", b"changed", "create_time", b"create_time", "fresh", b"fresh", "name", b"name", "pause_reason", b"pause_reason", "rows", b"rows", "scoring_usage", b"scoring_usage", "sealed", b"sealed", "state", b"state", "target", b"target", "title", b"title", "trials", b"trials", "unscored", b"unscored", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

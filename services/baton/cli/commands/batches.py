@@ -140,7 +140,7 @@ def resume(
 ) -> None:
     """Carry on with a paused batch. With no server, it runs here until it ends."""
     from baton.cli.display.batch_monitor import attend, exit_status
-    from baton.cli.display.progress import summary
+    from baton.cli.display.progress import changes_in, summary
     from baton.cli.work_flags import batch_budget_in
     from baton.stack.modules import modules_of
 
@@ -153,7 +153,9 @@ def resume(
             tell(summary(batch))
             return int(batch.state == "paused")
         await _require_sealed(client, batch_id)
-        await client.resume_batch(batch_id, batch_budget=budget)
+        batch = await client.resume_batch(batch_id, batch_budget=budget)
+        if batch.changed:
+            tell(changes_in(batch))
         return exit_status(await attend(client, batch_id, private=True))
 
     raise typer.Exit(with_client(config, server, carry_on, None, modules_of(settings, batch_id)))

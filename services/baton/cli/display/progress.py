@@ -60,6 +60,11 @@ def ways_on(batch: Batch) -> str:
     return "\n".join([*ways, f"For the results so far: {results}"])
 
 
+def changes_in(batch: Batch) -> str:
+    names = " and ".join(one_line(name) for name in batch.changed)
+    return f"{names} changed after some rows had run, and those keep their results"
+
+
 def summary(batch: Batch) -> str:
     """The counts, then failures by cause and filtered rows by step."""
     counts = (f"{n:,} {state}" for state, n in vars(batch.rows).items() if n and state != "total")
@@ -84,6 +89,8 @@ def summary(batch: Batch) -> str:
     if batch.budget:
         limits = (f"{key}={limit:.12g}" for key, limit in vars(batch.budget).items() if limit)
         lines.append(f"  its budget is {', '.join(limits)}")
+    if batch.changed:
+        lines.append(f"  {changes_in(batch)}")
     if batch.pause_reason:
         lines.append(f"  paused because {one_line(batch.pause_reason, 500)}")
     if not batch.sealed:
