@@ -158,11 +158,6 @@ def give_nothing_up(real, record, chosen):
     return record
 
 
-def overwrite_the_claim(real, hop, token):
-    hop.ClearField("claim")
-    return real(hop, token)
-
-
 REMOVALS = [
     Removal(
         "compare-and-set",
@@ -194,12 +189,17 @@ REMOVALS = [
         give_nothing_up,
         seed=1209,
     ),
+    Removal("a worker whose hop was given up runs no more locally", "never ended", always(True)),
     Removal(
-        "a worker whose hop was given up runs no more locally",
+        "a local claim says that no baton was sent",
         "never ended",
-        lambda real, hop, held, successors: real(hop, hop.id, successors),
+        lambda real, hop, token, held: real(hop, token, hop.id),
     ),
-    Removal("a local hop claims nothing", "never ended", always(True)),
+    Removal(
+        "only its own commit clears a worker to act",
+        "no blind repeats",
+        lambda real, successors, token: any(hop.claim for hop in successors),
+    ),
     Removal(
         "a paused hop's baton is parked",
         "never ended",
@@ -270,7 +270,7 @@ REMOVALS = [
         tampering(Schedule, skip),
         within=protocol.handle,
     ),
-    Removal("a claim is respected", "nobody approved", overwrite_the_claim),
+    Removal("a claim is respected", "nobody approved", always(False)),
     Removal(
         "a claim is committed before its side effect",
         "no blind repeats",

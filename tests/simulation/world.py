@@ -163,6 +163,10 @@ class World:
                 return None
             case effects.Offer():
                 answer = process.message is not None and self.rng.random() < self._local_rate
+            case effects.Clear(_, hops):
+                acting = [hop for hop in hops if hop.tool not in ("", "read")]
+                ready = [hop for hop in acting if self.rng.random() < 0.8]
+                answer = {hop.id: hop.tool != "idempotent" for hop in ready}
             case effects.Halt(stop):
                 self._halt(stop)
             case _:
@@ -220,13 +224,13 @@ class World:
             message.holder = process.leg
             self._start(process, self._record(process, message.body))
 
-    def _take_up(self, baton, message, leg):
+    def _take_up(self, baton, message, leg, cleared=False):
         name = f"worker {baton.hop[:2].hex()}/{message.deliveries}"
         process = Process(name, message=message, hop=baton.hop, baton=baton, leg=leg)
         leg.append(process)
-        self._start(process, self._work(process))
+        self._start(process, self._work(process, cleared=cleared))
 
-    def _work(self, process, halted=False):
+    def _work(self, process, halted=False, cleared=False):
         message, baton, now = process.message, process.baton, self.broker.now
         local = baton is not message.body
         number = 1 if local else message.deliveries
@@ -237,10 +241,10 @@ class World:
         process.misled |= fresh and number == 1 and outrun
         strikes = max(number - limits.SUSPECT_DELIVERIES, 0)  # The most that it can have.
         token = str(self.rng.random())
-        delivery = protocol.Delivery(token, number, fresh, now, message.body.hop, strikes)
+        delivery = protocol.Delivery(token, number, fresh, now, message.body.hop, strikes, cleared)
         assert message.body.ByteSize() < limits.BATON_STATE_BYTES + limits.KIB, "bounded: a baton"
         for each in (yield from protocol.handle(baton, delivery, program_of)):
-            self._take_up(each, message, process.leg)
+            self._take_up(each.baton, message, process.leg, each.cleared)
         yield "acknowledge"
         process.leg.remove(process)
         if not process.leg:

@@ -380,8 +380,10 @@ LEG_S = 5.0
 """How long a worker runs a task's next hops locally, before it queues one for any replica."""
 MAX_LOCAL_HOPS = 8
 """More hops than this from one commit are queued, so that they spread over the replicas."""
-CLAIMS_AT_ONCE = 16
-"""Side effects that one worker is claiming. Any number may be under way."""
+CLAIMS_AT_ONCE = 32
+"""Tasks for which one worker is claiming side effects, or has quick ones under way."""
+QUICK_CALL_S = 0.05
+"""A call that has lasted this long no longer counts among those."""
 STALL_S = 10.0
 """Whatever has been held up for this long says why."""
 BROKER_REPLY_S = 5.0

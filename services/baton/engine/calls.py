@@ -83,7 +83,9 @@ def _act(journal: Journal, hop: Hop, flows: Flows[Flow]) -> Procedure[None]:
     """Cause the side effect that has just been claimed."""
     record = journal.record
     report: Report = yield Perform(record.state, hop, flows.large, claimed=True)
-    yield from protocol.conclude(journal.record, hop.id, journal.hop.id, report, flows)
+    yield from protocol.conclude(
+        journal.record, hop.id, report, flows, journal.hop.id, journal.token
+    )
     yield from _await_turn(journal)
 
 

@@ -88,6 +88,17 @@ class Offer:
 
 
 @dataclass(slots=True)
+class Clear:
+    """Which of those hops it would set about causing side effects for, as soon as they commit.
+
+    By their ids, whether each needs a claim, not being idempotent. To name none is always correct.
+    """
+
+    header: Header
+    hops: Sequence[Hop]
+
+
+@dataclass(slots=True)
 class Send:
     """Queue batons durably."""
 
@@ -153,6 +164,7 @@ Effect: TypeAlias = (
     | Get
     | Perform
     | Offer
+    | Clear
     | Send
     | Schedule
     | Park

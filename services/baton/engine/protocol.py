@@ -14,6 +14,9 @@ A worker may run its successors locally rather than send their batons, which hal
 then leaves the baton that it holds unacknowledged until they have committed too: that is their
 anchor. Whoever else receives it commits that they are no longer local, and sends theirs.
 
+A side effect comes straight after a commit, which claims it unless it is idempotent. For a local
+hop, that can be the very commit that made the hop, so a chain of side effects costs one write each.
+
 A Python workflow's run is one long hop, which commits each of its calls as it goes: see `calls`.
 
 None of this relies on the broker's duplicate window, on clocks, or on a dead worker staying dead.
@@ -21,7 +24,7 @@ These procedures do no I/O: they yield effects, for the broker or a simulator to
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -31,6 +34,7 @@ from baton.core.safeguards import safeguard
 from baton.engine import routing
 from baton.engine.effects import (
     Append,
+    Clear,
     Discard,
     Dispatch,
     Get,
@@ -58,7 +62,7 @@ from baton.engine.outcomes import (
     Postponed,
     Report,
 )
-from baton.engine.tree import find_hop, lineage
+from baton.engine.tree import find_hop, is_acting, lineage
 from baton.mesh.v1.baton_pb2 import HOP_KIND_RUN, Baton, Entry, Header, Hop, State, Stop
 from baton.v1.task_pb2 import Answer
 
@@ -80,10 +84,20 @@ class Delivery(NamedTuple):
     """The hop of the baton that is yet to be acknowledged. For a local hop, an ancestor."""
     strikes: int = 0
     """How often it was tried under suspicion, and its worker died."""
+    cleared: bool = False
+    """As in `LocalHop`, and only the first time that it is handled."""
 
 
-def handle(baton: Baton, delivery: Delivery, compiler: Compiler) -> Procedure[Sequence[Baton]]:
-    """Take a baton through its hop. Returns those of its local successors, to handle in turn.
+class LocalHop(NamedTuple):
+    """A successor that the worker is to handle itself."""
+
+    baton: Baton
+    cleared: bool
+    """Whether the commit that made it also lets it cause its side effect."""
+
+
+def handle(baton: Baton, delivery: Delivery, compiler: Compiler) -> Procedure[Sequence[LocalHop]]:
+    """Take a baton through its hop. Returns its local successors, to handle in turn.
 
     When none is left to handle, and only then, the held baton may be acknowledged.
     """
@@ -127,7 +141,7 @@ def set_timers(record: Record, hops: Sequence[Hop]) -> Procedure[None]:
         yield from tidy(header)
 
 
-def _handle(baton: Baton, delivery: Delivery, compiler: Compiler) -> Procedure[Sequence[Baton]]:
+def _handle(baton: Baton, delivery: Delivery, compiler: Compiler) -> Procedure[Sequence[LocalHop]]:
     record: Record | None
     if _is_current(delivery) and baton.HasField("state"):
         record = Record(baton.state, baton.revision)
@@ -145,7 +159,8 @@ def _handle(baton: Baton, delivery: Delivery, compiler: Compiler) -> Procedure[S
         report = Report(Heard(baton.answer), delivery.at)
     else:
         record, report = yield from _perform(record, hop, plans, delivery)
-    return (yield from conclude(record, baton.hop, delivery.held, report, Flows(compiler, plans)))
+    flows = Flows(compiler, plans)
+    return (yield from conclude(record, baton.hop, report, flows, delivery.held, delivery.token))
 
 
 @safeguard("a redelivered hop reads the ledger")
@@ -173,69 +188,74 @@ def _perform(
     """Do the work. There is no report if the hop is over or parked, or needs a baton of its own."""
     if _has_struck_out(hop, delivery):
         message = f"the worker died or froze each of the last {delivery.strikes} times that it ran"
-        return record, Report(Failed(Code.CRASHED, message), delivery.at)
+        code = Code.OUTCOME_UNKNOWN if is_acting(hop) else Code.CRASHED
+        return record, Report(Failed(code, message), delivery.at)
     if hop.kind == HOP_KIND_RUN and hop.claim:
         return record, Report(Interrupted(), delivery.at)
-    report: Report = yield Perform(record.state, hop, plans, revision=record.revision)
+    report: Report = yield Perform(record.state, hop, plans, delivery.cleared, record.revision)
     record = report.latest or record
-    if not isinstance(report.outcome, Intends | Postponed):
+    if isinstance(report.outcome, Intends):
+        return (yield from _claim_and_act(record, hop.id, report.outcome, plans, delivery))
+    if not isinstance(report.outcome, Postponed):
         return record, report
-    if not _has_own_baton(hop, delivery):
-        return record, None
-    if isinstance(report.outcome, Postponed):
+    if hop.id == delivery.held:
         yield Park(Dispatch(record.state.header, hop, _baton(record, hop)))
         yield from tidy(record.state.header)
-        return record, None
-
-    question = report.outcome.if_claimed
-    # An idempotent call commits too, claiming nothing: that keeps a stopped task from acting.
-    token = None if question is None else delivery.token
-    record, marked = yield from _commit_claim(record, hop.id, token)
-    if marked is None:
-        return record, None
-    if question is not None and marked.claim != delivery.token:
-        return record, Report(Asked(question), report.at)
-    return record, (yield Perform(record.state, marked, plans, claimed=True))
-
-
-@safeguard("a local hop claims nothing")
-def _has_own_baton(hop: Hop, delivery: Delivery) -> bool:
-    """Only then may it claim, since `_is_owed` takes a claim to show that its baton arrived."""
-    return hop.id == delivery.held
-
-
-@safeguard("a claim is respected")
-def _claim(hop: Hop, token: str | None) -> bool:
-    if token is not None and hop.claim:
-        return False
-    hop.claim = token or ""
-    return True
+    return record, None
 
 
 @safeguard("a hop that kills its workers fails")
 def _has_struck_out(hop: Hop, delivery: Delivery) -> bool:
-    return delivery.strikes >= limits.MAX_STRIKES and not hop.claim
+    """One that has been claimed has a further try, in which to ask a person."""
+    return delivery.strikes >= limits.MAX_STRIKES + bool(hop.claim)
 
 
-def _commit_claim(
-    record: Record, hop_id: bytes, token: str | None
-) -> Procedure[tuple[Record, Hop | None]]:
-    """Commit a claim on a hop that stays pending, unless another delivery has one."""
+def _claim_and_act(
+    record: Record, hop_id: bytes, intent: Intends, plans: dict[bytes, bytes], delivery: Delivery
+) -> Procedure[tuple[Record, Report | None]]:
+    """An idempotent call commits too, claiming nothing: that keeps a stopped task from acting."""
+    question = intent.if_claimed
+    token = "" if question is None else delivery.token
     record = yield from _await_turn(record)
     while True:
         entry = Entry(state=record.state)
         hop = find_hop(entry.state, hop_id)
-        if hop is None or not _claim(hop, token):
-            return record, hop
+        if hop is not None and token and hop.claim == token:  # Only the confirmation was lost.
+            break
+        if hop is None or not _is_in_hand(hop, delivery.held):
+            return record, None
+        if question is not None and _is_claimed(hop):
+            return record, Report(Asked(question), delivery.at)
+        _claim(hop, token, delivery.held)
         if revision := (yield Append(entry, record.revision)):
-            return Record(entry.state, revision), hop
+            record = Record(entry.state, revision)
+            break
         record = yield from catch_up(record)
+    return record, (yield Perform(record.state, hop, plans, claimed=True))
+
+
+@safeguard("a claim is respected")
+def _is_claimed(hop: Hop) -> bool:
+    return bool(hop.claim)
+
+
+@safeguard("a local claim says that no baton was sent")
+def _claim(hop: Hop, token: str, held: bytes) -> None:
+    hop.claim, hop.hosted = token, bool(token) and hop.id != held
 
 
 def conclude(
-    record: Record, hop_id: bytes, held: bytes, report: Report | None, flows: Flows[Flow]
-) -> Procedure[Sequence[Baton]]:
-    """Commit the report and hand on its successors, or else those of whoever came first."""
+    record: Record,
+    hop_id: bytes,
+    report: Report | None,
+    flows: Flows[Flow],
+    held: bytes,
+    token: str,
+) -> Procedure[Sequence[LocalHop]]:
+    """Commit the report and hand on its successors, or else those of whoever came first.
+
+    `held` and `token` are as in `Delivery`.
+    """
     header = record.state.header
     stored = bool(report and (report.blobs or report.claim))  # A run stores as it goes.
     if report and report.blobs:
@@ -250,26 +270,44 @@ def conclude(
         if txn.blobs:
             stored = True
             yield Put(header.run, txn.blobs)
-        successors = [each for each in txn.state.pending if each.parent == hop_id]
+        successors = _successors(txn.state, hop_id)
         is_local = _may_run_locally(hop, held, successors) and (yield Offer(successors))
+        cleared: Mapping[bytes, bool] = (yield Clear(header, successors)) if is_local else {}
         for each in successors:
             each.anchor, each.local = held, is_local
+            if cleared.get(each.id):
+                _claim(each, token, held)
         if committed := (yield from _commit(txn.entry, record.revision)):
             record = committed
-            if txn.stopped:
-                yield Halt(Stop(key=header.key, hops=txn.stopped))
-            if isinstance(report.outcome, Interrupted):
-                break
-            if is_local:
-                return [_baton(record, each, report.at) for each in successors]
-            yield from hand_on(record, successors, report.at)
-            yield from _unanchor(record, successors, held)
-            return ()
-        record = yield from catch_up(record)
+        else:
+            record = yield from catch_up(record)
+            successors = _successors(record.state, hop_id)
+            if not _bears_claims(successors, token):
+                continue
+        if txn.stopped:
+            yield Halt(Stop(key=header.key, hops=txn.stopped))
+        if isinstance(report.outcome, Interrupted):
+            break
+        if is_local:
+            return [LocalHop(_baton(record, h, report.at), h.id in cleared) for h in successors]
+        yield from hand_on(record, successors, report.at)
+        yield from _unanchor(record, successors, held)
+        return ()
     yield from replay(record, hop_id, held)
     if stored:
         yield from tidy(header)
     return ()
+
+
+def _successors(state: State, hop_id: bytes) -> list[Hop]:
+    return [hop for hop in state.pending if hop.parent == hop_id]
+
+
+@safeguard("only its own commit clears a worker to act")
+def _bears_claims(successors: Sequence[Hop], token: str) -> bool:
+    """Whether a commit that was not confirmed went through. Handing its claimed hops to others
+    would have a person asked about calls that nobody has made."""
+    return any(hop.claim == token for hop in successors)
 
 
 @safeguard("only the run that writes the journal speaks for its function")
@@ -285,14 +323,17 @@ def _commit(entry: Entry, after: int) -> Procedure[Record | None]:
 
 
 @safeguard("a worker whose hop was given up runs no more locally")
+def _is_in_hand(hop: Hop, held: bytes) -> bool:
+    """Once a hop is no longer local, somebody else may have acknowledged the held baton."""
+    return hop.id == held or (hop.local and hop.anchor == held)
+
+
 def _may_run_locally(hop: Hop, held: bytes, successors: Sequence[Hop]) -> bool:
-    # Once a hop is no longer local, somebody else may have acknowledged the held baton.
-    is_anchored = hop.id == held or (hop.local and hop.anchor == held)
     # The gateway handles an answer too, and the loser would queue the winner's local hops.
     asking = any(each.HasField("question") for each in (hop, *successors))
     # A run needs a baton of its own, and a hop that is not yet due a timer.
     queued = any(each.due or each.kind == HOP_KIND_RUN for each in successors)
-    return is_anchored and bool(successors) and not (asking or queued)
+    return _is_in_hand(hop, held) and bool(successors) and not (asking or queued)
 
 
 def _await_turn(record: Record) -> Procedure[Record]:

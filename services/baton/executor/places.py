@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from baton.core import limits
 from baton.engine.lanes import Lane
 from baton.worker.context import HopContext
 from baton.worker.slots import Slot, Slots
@@ -22,6 +23,11 @@ class Places:
         spare = count // _SPARE_SHARE
         self._slots = Slots(count - spare, spare)
         self._reserved: dict[bytes, tuple[Slot, asyncio.TimerHandle]] = {}
+
+    @property
+    def are_plenty(self) -> bool:
+        """Whether there is one for every call that may be on its way here with a claim."""
+        return self._slots.room("", Lane.BATCH) > limits.CLAIMS_AT_ONCE * limits.MAX_LOCAL_HOPS
 
     async def reserve(self, ctx: HopContext) -> None:
         """Wait for a place, and keep it for the hop while its claim is committed."""

@@ -46,8 +46,9 @@ async def serve(mesh: Mesh, pools: Collection[str] = ()) -> AsyncIterator[None]:
         for pool in pools or known:
             specs = (spec for spec in offered if tools.pool_of(spec.name) == pool)
             await publish_pool(mesh, pool, specs)
-        acting = {name for name, spec in toolbox.specs.items() if spec.side_effects}
-        worker = working(mesh, "executor", executor.perform, pools or known, acting)
+        worker = working(
+            mesh, "executor", executor.perform, pools or known, executor.tools.readiness
+        )
         await stack.enter_async_context(worker)
         functions = running_functions(mesh, pools or known, toolbox, catalogue, executor.perform)
         await stack.enter_async_context(functions)
@@ -58,8 +59,8 @@ async def serve(mesh: Mesh, pools: Collection[str] = ()) -> AsyncIterator[None]:
 class _Executor:
     def __init__(self, toolbox: Toolbox, catalogue: ToolCatalogue) -> None:
         sandbox = Sandbox()
-        self._tools = ToolCaller(toolbox, sandbox)
-        self._equip = partial(HopEquipment, sandbox, self._tools, catalogue, ToolIndex())
+        self.tools = ToolCaller(toolbox, sandbox)
+        self._equip = partial(HopEquipment, sandbox, self.tools, catalogue, ToolIndex())
 
     async def perform(self, ctx: HopContext) -> Outcome | Intends:
         kind, node = ctx.hop.kind, ctx.node
@@ -75,7 +76,7 @@ class _Executor:
             return _enter(ctx, variables)
         try:
             if kind == HOP_KIND_CALL and node.attempt.calls:
-                return await self._tools.for_model(ctx, variables)
+                return await self.tools.for_model(ctx, variables)
             assert isinstance(step, PerformedStep)
             return await step.perform(ctx, variables, self._equip(ctx))
         except NotYet as pause:

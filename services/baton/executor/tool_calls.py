@@ -62,6 +62,14 @@ class ToolCaller:
         self._sandbox = sandbox
         self._places = Places(toolbox.workers)
 
+    def readiness(self, tool: str) -> bool | None:
+        """See `leg.Readiness`."""
+        spec = self._toolbox.specs.get(tool)
+        if spec is None or not spec.side_effects:
+            return None
+        may_wait = self._toolbox.needs_worker(tool) and not self._places.are_plenty
+        return None if may_wait else not spec.idempotent
+
     async def for_step(
         self, ctx: HopContext, args: Json, variables: Variables
     ) -> tuple[Json, BatonError | None]:

@@ -54,11 +54,13 @@ class Feed:
         mesh: Mesh,
         station: tuple[str, str],
         slots: Slots,
+        permits: Slots,
         receive: Callable[[QueueReader, Delivered], None],
     ) -> None:
         self._mesh = mesh
         self._station = station
         self._slots = slots
+        self._permits = permits
         self._receive = receive
         self._standing_pull = max(mesh.settings.workers.slots // 16, 1)
         self._sources: dict[tuple[str, str], QueueReader] = {}
@@ -68,7 +70,7 @@ class Feed:
         self._announced = asyncio.Queue[str]()
         self._changed = asyncio.Event()
         self._heartbeating, self._delivering = AsyncExitStack(), AsyncExitStack()
-        slots.on_release = self._changed.set
+        slots.on_release = permits.on_release = self._changed.set
 
     @property
     def is_shared(self) -> bool:
@@ -112,6 +114,8 @@ class Feed:
         for tenant in sorted(in_use, key=self._slots.rank):
             for source in in_use[tenant]:
                 room, consumer = self._slots.room(tenant, source.lane, promised), source.consumer
+                if source.lane is Lane.BATCH_NEW and self._permits.is_awaited(tenant, Lane.BATCH):
+                    room = 0  # More rows could only join that line.
                 await consumer.want(
                     min(room, max(consumer.backlog, self._standing_pull), _LARGEST_PULL)
                 )

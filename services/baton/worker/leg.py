@@ -2,23 +2,33 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from baton.broker.jetstream.consumer import Delivered
+from baton.broker.mesh import Mesh
 from baton.broker.tasks.dead_letters import is_suspect
 from baton.core import limits
+from baton.engine.effects import Clear
 from baton.engine.lanes import Lane
+from baton.engine.protocol import LocalHop
 from baton.mesh.v1.baton_pb2 import Baton, Hop
+from baton.worker.permits import Permit
 from baton.worker.runner import HopRunner
 from baton.worker.slots import Slot, Slots
+
+Readiness = Callable[[str], bool | None]
+"""Whether a call of that tool needs a claim. None if it has no side effects, or must wait."""
 
 
 class Owner(Protocol):
     """What a leg needs of its worker."""
 
+    mesh: Mesh
     hop_runner: HopRunner
     slots: Slots
+    permits: Slots
+    readiness: Readiness
 
     def would_run_locally(self, tenant: str, lane: Lane, hops: Sequence[Hop]) -> bool:
         """Whether doing those hops here is at least as good as queueing them."""
@@ -34,27 +44,64 @@ class Leg:
         self._slot = slot
         self._lane = Lane.BATCH if slot.lane.is_batch else Lane.SINGLE
         self._ends_at = 0 if is_suspect(delivered) else time.monotonic() + limits.LEG_S
+        self._reserved: dict[bytes, Slot] = {}
+        """The slots of branches that are being cleared, by their ids."""
+        self.permit = Permit(owner.permits, slot.tenant, self._lane)
 
     async def run(self, strikes: int) -> None:
-        await self._run(self._baton, self._slot, self._deliveries, strikes)
+        try:
+            await self._run(LocalHop(self._baton, False), self._slot, self._deliveries, strikes)
+        finally:
+            self.permit.release()
+            for slot in self._reserved.values():
+                self._owner.slots.release(slot)
 
-    async def _run(self, baton: Baton, slot: Slot, deliveries: int = 1, strikes: int = 0) -> None:
+    def offer(self, hops: Sequence[Hop]) -> bool:
+        has_time = time.monotonic() < self._ends_at
+        return has_time and self._owner.would_run_locally(self._slot.tenant, self._lane, hops)
+
+    def clear(self, order: Clear) -> Mapping[bytes, bool]:
+        """Only a call that nothing will hold up. Any other waits first, and then commits its own
+        claim, so that a pause can stop it and a crash leaves no doubt about it."""
+        mesh, header = self._owner.mesh, order.header
+        cleared: dict[bytes, bool] = {}
+        for hop in order.hops:
+            needs_claim = self._owner.readiness(hop.tool)
+            if needs_claim is None:
+                continue
+            if (header.tenant, header.batch_id) in mesh.pauses or not mesh.continuity.is_checked:
+                break
+            if (not needs_claim or self.permit.take_now()) and self._seat(hop, order.hops):
+                cleared[hop.id] = needs_claim
+        return cleared
+
+    def _seat(self, hop: Hop, successors: Sequence[Hop]) -> bool:
+        """Whether the hop has a slot to start in. A lone successor goes on in its parent's."""
+        if len(successors) == 1 or hop.id in self._reserved:
+            return True
+        slots, tenant = self._owner.slots, self._slot.tenant
+        if has_room := slots.room(tenant, self._lane) > 0:
+            self._reserved[hop.id] = slots.request(tenant, self._lane)
+        return has_room
+
+    async def _run(self, hop: LocalHop, slot: Slot, deliveries: int = 1, strikes: int = 0) -> None:
         handle, slots, held = self._owner.hop_runner.handle, self._owner.slots, self._baton.hop
         try:
             await slot.granted
-            local = await handle(baton, held, self._runs_locally, deliveries, strikes)
+            local = await handle(hop.baton, self, held, deliveries, strikes, cleared=hop.cleared)
             while len(local) == 1:
-                local = await handle(local[0], held, self._runs_locally)
-            branches = [self._run(each, slots.request(slot.tenant, self._lane)) for each in local]
+                local = await handle(local[0].baton, self, held, cleared=local[0].cleared)
+            branches = [self._run(each, self._slot_for(each)) for each in local]
         finally:
             slots.release(slot)
+        self.permit.let_lapse()
         if branches:
-            with self._owner.hop_runner.together(baton.key):
+            with self._owner.mesh.ledgers.together(hop.baton.key):
                 # One branch's trouble must not interrupt the calls of the others.
                 endings = await asyncio.gather(*branches, return_exceptions=True)
             for error in filter(None, endings):
                 raise error
 
-    def _runs_locally(self, hops: Sequence[Hop]) -> bool:
-        has_time = time.monotonic() < self._ends_at
-        return has_time and self._owner.would_run_locally(self._slot.tenant, self._lane, hops)
+    def _slot_for(self, branch: LocalHop) -> Slot:
+        reserved = self._reserved.pop(branch.baton.hop, None)
+        return reserved or self._owner.slots.request(self._slot.tenant, self._lane)

@@ -78,6 +78,10 @@ class Slots:
         room = self._all.room(tenant, promised)
         return min(room, self._rows.room(tenant, 0)) if lane.is_batch else room
 
+    def is_awaited(self, tenant: str, lane: Lane) -> bool:
+        """Whether any of the tenant's are in line."""
+        return (tenant, lane) in self._lines
+
     def request(self, tenant: str, lane: Lane) -> Slot:
         slot = Slot(tenant, lane)
         if self.closed:

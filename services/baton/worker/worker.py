@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Collection, Container, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
@@ -20,9 +20,11 @@ from baton.engine import protocol
 from baton.engine.lanes import Lane
 from baton.mesh.v1.baton_pb2 import Baton, Hop
 from baton.telemetry import metrics, trace_context
+from baton.worker.active import Performer
 from baton.worker.feed import Feed, QueueReader
-from baton.worker.leg import Leg
-from baton.worker.runner import HopRunner, Performer
+from baton.worker.leg import Leg, Readiness
+from baton.worker.permits import permit_places
+from baton.worker.runner import HopRunner
 from baton.worker.slots import Slot, Slots
 
 log = structlog.get_logger()
@@ -35,15 +37,16 @@ class _HopWorker:
     """One service's worker for one pool."""
 
     def __init__(
-        self, mesh: Mesh, service: str, pool: str, perform: Performer, acting: Container[str]
+        self, mesh: Mesh, service: str, pool: str, perform: Performer, readiness: Readiness
     ) -> None:
-        self._mesh = mesh
+        self.mesh = mesh
         self._station = service, pool
-        self._acting = acting
+        self.readiness = readiness
         self.hop_runner = HopRunner(mesh, perform, metrics.HOP_SECONDS.labels(service, pool))
         count = mesh.settings.workers.slots
         self.slots = Slots(count, int(count * limits.SPARE_SLOT_SHARE))
-        self.feed = Feed(mesh, self._station, self.slots, self._receive)
+        self.permits = permit_places()
+        self.feed = Feed(mesh, self._station, self.slots, self.permits, self._receive)
         self._quarantine = Quarantine(mesh.bus)
         self._legs: set[asyncio.Task[None]] = set()
         self._returns: list[asyncio.Task[None]] = []
@@ -57,9 +60,9 @@ class _HopWorker:
         self._legs.add(leg)
 
     def would_run_locally(self, tenant: str, lane: Lane, hops: Sequence[Hop]) -> bool:
-        station_of = self._mesh.ledgers.queues.station_of
+        station_of = self.mesh.ledgers.queues.station_of
         for hop in hops:
-            if hop.tool in self._acting or station_of(hop) != self._station:
+            if station_of(hop) != self._station:
                 return False
         # A worker with no room is not pulling, so it cannot tell that it is nobody else's turn.
         slots = self.slots
@@ -86,7 +89,7 @@ class _HopWorker:
                 self._redeliveries.inc()
             else:
                 self._queued_s[slot.lane].observe(max(time.time() - delivered.stored_at, 0))
-            if self._mesh.tracer:
+            if self.mesh.tracer:
                 trace_context.follow(delivered.headers)
             await self._settle(consumer, delivered, slot)
         finally:
@@ -122,7 +125,7 @@ class _HopWorker:
         try:
             baton = Baton.FromString(delivered.data)
             baton.ClearField("state")  # The hop may have committed or claimed since.
-            await self._mesh.bus.append(delivered.subject, baton.SerializeToString())
+            await self.mesh.bus.append(delivered.subject, baton.SerializeToString())
         except (BatonError, DecodeError):
             await consumer.nak(delivered)
         else:
@@ -135,15 +138,14 @@ async def working(
     service: str,
     perform: Performer,
     pools: Collection[str] = (DEFAULT_POOL,),
-    acting: Container[str] = (),
+    readiness: Readiness = lambda _: None,
 ) -> AsyncIterator[None]:
     """Perform a service's hops for the length of a block. Each pool has slots of its own.
 
-    `acting` names the tools with side effects, whose hops need batons of their own to claim with.
     On the way out: stop pulling, let the hops under way finish, and hand back the rest.
     """
     perform = mesh.tracer.hops(service, perform) if mesh.tracer else perform
-    workers = [_HopWorker(mesh, service, pool, perform, acting) for pool in pools]
+    workers = [_HopWorker(mesh, service, pool, perform, readiness) for pool in pools]
 
     async def drain() -> None:
         await asyncio.gather(*(worker.drain(mesh.settings.workers.drain_s) for worker in workers))

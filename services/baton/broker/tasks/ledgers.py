@@ -6,12 +6,13 @@ from collections.abc import (
     Awaitable,
     Callable,
     Iterator,
+    Mapping,
     MutableMapping,
     MutableSequence,
     Sequence,
 )
 from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
 from google.protobuf.message import DecodeError, Message
@@ -32,8 +33,6 @@ from baton.mesh.v1.baton_pb2 import Entry, Header, Hop, State, Tombstone, Trail,
 from baton.telemetry import metrics
 
 T = TypeVar("T")
-RunsLocally = Callable[[Sequence[Hop]], bool]
-"""Answers an `effects.Offer`."""
 
 STOP_SUBJECT = "baton.stop"
 _LONGEST_PAUSE_S = 2.0
@@ -66,6 +65,14 @@ def _values_in(part: object) -> Iterator[Value]:
             yield from _values_in(each)
 
 
+class Hands(Protocol):
+    """Carries out the effects that are a worker's, and not the broker's."""
+
+    def perform(self, order: effects.Perform, /) -> Awaitable[Report]: ...
+    def offer(self, hops: Sequence[Hop], /) -> bool: ...
+    def clear(self, order: effects.Clear, /) -> Mapping[bytes, bool]: ...
+
+
 class _CommitTurns:
     """Lets one process's hops of a task commit one after another, rather than collide."""
 
@@ -88,12 +95,7 @@ class Ledgers:
         self._turns = WeakValueDictionary[str, _CommitTurns]()
 
     async def run(
-        self,
-        procedure: Procedure[T],
-        perform: Callable[[effects.Perform], Awaitable[Report]] | None = None,
-        runs_locally: RunsLocally | None = None,
-        *,
-        refusable: bool = False,
+        self, procedure: Procedure[T], hands: Hands | None = None, *, refusable: bool = False
     ) -> T:
         """Carry out a procedure's effects, waiting out any outage of the broker.
 
@@ -108,10 +110,12 @@ class Ledgers:
                     turn.lock.release()
                     turn = None
                 if isinstance(effect, effects.Perform):
-                    assert perform is not None
-                    answer = await perform(effect)
+                    assert hands is not None
+                    answer = await hands.perform(effect)
                 elif isinstance(effect, effects.Offer):
-                    answer = runs_locally is not None and runs_locally(effect.hops)
+                    answer = hands is not None and hands.offer(effect.hops)
+                elif isinstance(effect, effects.Clear):
+                    answer = hands.clear(effect) if hands else {}
                 elif isinstance(effect, effects.TakeTurn):
                     wanted = self._turns.setdefault(effect.key, _CommitTurns())
                     await wanted.lock.acquire()

@@ -15,7 +15,7 @@ from baton.tools.catalogue import ToolCatalogue
 from baton.tools.secrets import Secrets
 from baton.tools.toolbox import Toolbox
 from baton.tools.workers.pool import Source
-from baton.worker.runner import Performer
+from baton.worker.active import Performer
 
 
 @dataclass(frozen=True)

@@ -109,7 +109,9 @@ class Methods:
             asked: list[tuple[list[Message], Message]] = []
             step = routing.StepRequest(call, *values, blobs, self._clock_s())
             procedure = calls.start_step(self._journal, step, time.time(), self._ctx.flows)
-            await self._host.run(procedure, lambda report: asked.extend(self._abridge(key, report)))
+            await self._host.run(
+                self._ctx.header, procedure, lambda report: asked.extend(self._abridge(key, report))
+            )
             for prompt, reply in asked if key in self._journal else ():
                 self._conversations.remember(self._id_of(key), prompt, reply)
 
@@ -139,7 +141,9 @@ class Methods:
                 raise Superseded  # By a replay, which sees only what the journal has.
 
     async def _write(self, key: bytes, report: Report) -> None:
-        await self._host.run(calls.write(self._journal, key, report, self._clock_s()))
+        await self._host.run(
+            self._ctx.header, calls.write(self._journal, key, report, self._clock_s())
+        )
 
     def _abridge(self, key: bytes, report: Report) -> list[tuple[list[Message], Message]]:
         """Shorten the call's own request in the trail. Gives it whole, with its reply."""

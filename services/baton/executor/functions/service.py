@@ -9,8 +9,8 @@ from baton.engine.lanes import FUNCTIONS
 from baton.engine.outcomes import Outcome
 from baton.tools.catalogue import ToolCatalogue
 from baton.tools.toolbox import Toolbox
+from baton.worker.active import Performer
 from baton.worker.context import HopContext
-from baton.worker.runner import Performer
 from baton.worker.worker import working
 
 
