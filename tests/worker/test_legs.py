@@ -32,11 +32,51 @@ async def test_only_hops_that_must_travel_are_queued(start_stack, monkeypatch, t
         "narrow": ({**ECHO, "each": "[1, 2, 3]"}, 0),
         "wide": ({**ECHO, "each": str([0] * wide)}, wide),
         "another pool": ({"tool": pools["far"][0], "args": {"path": book, "who": ""}}, 1),
-        "a side effect": ({"tool": tools.name("pay"), "args": {"path": book, "amount": 1}}, 1),
+        "a side effect": ({"tool": tools.name("pay"), "args": {"path": book, "amount": 1}}, 0),
         "another service": ({**ECHO, "checks": [{"python": "assert output"}]}, 1),
     }
     for name, (last, more) in lasts.items():
         assert await batons_for(stack, {**CHAIN, "z": {**last, "needs": "c"}}) == 1 + more, name
+
+
+def payments(tool, book, count, **args):
+    def pay(number):
+        step = {"tool": tools.name(tool), "args": {"path": str(book), "amount": number, **args}}
+        return step | ({"needs": f"p{number - 1}"} if number else {})
+
+    return {f"p{number}": pay(number) for number in range(count)}
+
+
+async def test_a_side_effect_is_claimed_by_the_commit_before_it(start_stack, monkeypatch, tmp_path):
+    monkeypatch.setattr(limits, "LEG_S", 3600)
+    stack = await start_stack(tools=tools.MODULE)
+    await stack.running.mesh.continuity.checked()
+    for tool in ("pay", "pay_once"):
+        steps = payments(tool, tmp_path / tool, 4)
+        steps["beside"] = steps["p1"]
+        before = (await state_of(stack, streams.LEDGERS))["last_seq"]
+        assert await batons_for(stack, steps) == 1
+        entries = (await state_of(stack, streams.LEDGERS))["last_seq"] - before
+        assert entries == len(["submitted", "the first claim", *steps])
+        assert len({mark["key"] for mark in tools.marks(tmp_path / tool)}) == len(steps)
+
+
+async def test_only_slow_side_effects_are_many_at_once(start_stack, monkeypatch, tmp_path):
+    monkeypatch.setattr(limits, "CLAIMS_AT_ONCE", 2)
+    monkeypatch.setattr(limits, "QUICK_CALL_S", 3600)
+    stack = await start_stack(tools=tools.MODULE)
+    book = tmp_path / "quick"
+    await asyncio.gather(*(stack.run(payments("pay", book, 3)) for _ in range(8)))
+    amounts = [mark["amount"] for mark in tools.marks(book)]
+    assert len(amounts) == 24
+    assert max(amounts[:end].count(0) - amounts[:end].count(2) for end in range(24)) <= 2
+
+    monkeypatch.setattr(limits, "QUICK_CALL_S", 0.01)
+    book, release = tmp_path / "slow", tmp_path / "release"
+    for _ in range(5):
+        await stack.submit(payments("pay", book, 1, release=str(release)))
+    await until(lambda: len(tools.marks(book)) == 5)
+    release.touch()
 
 
 async def test_a_leg_ends_when_its_time_is_up(start_stack, monkeypatch):

@@ -643,7 +643,7 @@ class Hop(_message.Message):
     spent: _builtins.str
     """Names the latest commit of what it has spent while still pending."""
     hosted: _builtins.bool
-    """Whether a function's run claimed it for itself, so that no baton was ever sent for it."""
+    """Whether it was claimed with no baton of its own: by a function's run, or as a local hop."""
     due: _builtins.float
     """If set, its baton is queued only at this time, in seconds since the epoch."""
     @_builtins.property
