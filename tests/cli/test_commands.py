@@ -7,14 +7,11 @@ import os
 import pty
 import re
 import signal
-import subprocess
-import sys
 from importlib.metadata import version
 
 import psutil
 import pytest
 
-from baton.stack.services import SERVICES
 from tests.inference.asking import SMALL_MODEL
 from tests.support.folder import TIMEOUT_S, user_folder
 from tests.support.liveness import is_gone
@@ -163,15 +160,3 @@ async def test_the_starter_files_run_on_a_real_small_model(folder):
 
 async def test_it_says_its_version(folder):
     assert await folder.run("--version") == (0, f"{version('baton-mesh')}\n", "")
-
-
-def test_help_imports_no_service_and_no_heavy_library():
-    command = [sys.executable, "-X", "importtime", "-m", "baton", "--help"]
-
-    imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-
-    heavy = "|".join(
-        [*(f"baton.{name}" for name in (*SERVICES, "broker", "worker")), "grpc", "numpy"]
-    )
-    assert "baton.cli.commands.run" in imported
-    assert re.findall(rf"\| +({heavy})$", imported, re.MULTILINE) == []

@@ -9,7 +9,7 @@ from functools import partial
 
 from baton.broker.mesh import join_mesh
 from baton.broker.methods import EMBED, GENERATE, RERANK
-from baton.cli.display.trails import spent
+from baton.cli.display.progress import spent
 from baton.config.settings import Settings
 from baton.core.errors import Code
 from baton.inference.embeddings.weights import Weights

@@ -5,16 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import get_args
 
-from baton.client.work import WorkOptions
+from baton.client.work import Prepared, WorkOptions
 from baton.core import jsonvalue
 from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
 from baton.formats.storage.places import FileSet, Place, locate
 from baton.formats.yaml_file import read_yaml_text
-from baton.steps import Plan, Program
-from baton.workflows.options import CheckKind
 
-_CHECK_KINDS = get_args(CheckKind)
 _FILE_SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", ".csv", ".tsv", ".parquet", ".xlsx", ".ods")
 _ONE_ROW = """for one row, echo '{"NAME": "VALUE"}' | baton run ... -i -"""
 
@@ -33,9 +30,12 @@ def options_of(
 
 
 def _check_of(flag: str) -> dict[str, Json]:
+    from baton.workflows.options import CheckKind
+
+    kinds = get_args(CheckKind)
     kind, colon, text = flag.partition(":")
-    if not colon or kind not in _CHECK_KINDS:
-        message = f"--check is KIND:TEXT, where KIND is one of {', '.join(_CHECK_KINDS)}"
+    if not colon or kind not in kinds:
+        message = f"--check is KIND:TEXT, where KIND is one of {', '.join(kinds)}"
         raise BatonError(Code.INVALID_INPUT, message)
     return {kind: text.lstrip()}
 
@@ -97,8 +97,8 @@ def _is_among(output: Place, source: Place) -> bool:
     return files.would_hold(output) if files else output == source and not isinstance(output, Path)
 
 
-def check_needs_no_input(plan: Plan) -> None:
-    if fields := sorted(Program.of(plan).input_fields):
+def check_needs_no_input(prepared: Prepared) -> None:
+    if fields := sorted(prepared.fields.wanted):
         read = ", ".join(f"input.{field}" for field in fields)
         message = f"the work reads {read}: give a file of rows with -i, or, {_ONE_ROW}"
         raise BatonError(Code.INVALID_INPUT, message)

@@ -2,38 +2,56 @@
 
 import base64
 import mimetypes
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Self
 
 from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
 from baton.core.problems import KeyPath
+from baton.formats.linking import Linked
 from baton.steps import Plan, Step
 from baton.workflows import templates
 
 _Variables = dict[str, Json]
 
 
-def image_paths(
-    plan: Plan, task_input: Json, folder_at: Callable[[KeyPath], Path], at_hand: Collection[str]
-) -> dict[str, Path]:
-    """The files that follow from the input alone, by the names that steps use."""
-    paths: dict[str, Path] = {}
-    for at, name in _named_in(plan, (), {"input": task_input}):
-        if name in at_hand:
-            continue
-        places = (Path(name), folder_at(at) / name, folder_at(()) / name)
-        path = next((each for each in places if each.exists()), places[1])
-        if paths.setdefault(name, path) != path and paths[name].resolve() != path.resolve():
-            message = f"the images {paths[name]} and {path} are both called {name}: rename one"
-            raise BatonError(Code.INVALID_INPUT, message)
-    return paths
+class Images:
+    """Those of one workflow."""
+
+    def __init__(self, plan: Plan, linked: Linked) -> None:
+        self._plan, self._linked = plan, linked
+
+    @classmethod
+    def of(cls, plan: Plan, linked: Linked) -> Self | None:
+        """None if no step shows any."""
+        return cls(plan, linked) if any(map(_shows_images, plan.steps.values())) else None
+
+    def urls(self, task_input: Json, at_hand: Collection[str]) -> dict[str, str]:
+        paths = self.paths(task_input, at_hand)
+        return {name: data_url(name, path) for name, path in paths.items()}
+
+    def paths(self, task_input: Json, at_hand: Collection[str]) -> dict[str, Path]:
+        """The files that follow from the input alone, by the names that steps use."""
+        paths: dict[str, Path] = {}
+        for at, name in _named_in(self._plan, (), {"input": task_input}):
+            if name in at_hand:
+                continue
+            places = (Path(name), self._folder_at(at) / name, self._folder_at(()) / name)
+            path = next((each for each in places if each.exists()), places[1])
+            if paths.setdefault(name, path) != path and paths[name].resolve() != path.resolve():
+                message = f"the images {paths[name]} and {path} are both called {name}: rename one"
+                raise BatonError(Code.INVALID_INPUT, message)
+        return paths
+
+    def _folder_at(self, at: KeyPath) -> Path:
+        return Path(self._linked.document_at(at)[0].name).parent
 
 
 def _named_in(plan: Plan, at: KeyPath, variables: _Variables) -> Iterator[tuple[KeyPath, str]]:
     for name, step in plan.steps.items():
-        if not shows_images(step):
+        if not _shows_images(step):
             continue
         here = (*at, "steps", name)
         for seen in _for_each_item(step, variables):
@@ -47,7 +65,7 @@ def _named_in(plan: Plan, at: KeyPath, variables: _Variables) -> Iterator[tuple[
                 yield from _named_in(body, (*here, *step.body_path), inner)
 
 
-def shows_images(step: Step) -> bool:
+def _shows_images(step: Step) -> bool:
     inside = step.body.all_steps() if step.body else ()
     return any(each.named_images() for each in (step, *inside))
 

@@ -24,7 +24,6 @@ from baton.core.targets import check_target
 from baton.formats.cell_values import as_json
 from baton.formats.tabular.inputs import Input, inputs_named
 from baton.formats.tabular.row import Fields
-from baton.steps import Program
 from baton.v1.batch_service_pb2 import Row
 from baton.v1.workflow_service_pb2 import GetWorkflowInputsRequest, ValidateWorkflowRequest
 from baton.v1.workflow_service_pb2_grpc import WorkflowServiceStub
@@ -54,7 +53,7 @@ class Chunk(NamedTuple):
 class RowSource:
     """Rows whose first part has been read, so a file that does not suit the work is refused.
 
-    Only the server knows the columns that a registered workflow reads: `match_columns` asks it.
+    If only the server knows which columns the work reads, `match_columns` asks it.
     """
 
     name: str
@@ -88,16 +87,14 @@ class RowSource:
         self._files = inputs_named(self.paths, encoding, sheet)
         self.is_file = bool(self._files) and all(file.is_stored for file in self._files)
         if not self._awaits_columns:
-            graph = Program.of(prepared.plan)
-            self._open(Fields(graph.input_fields, graph.optional_fields))
+            self._open(prepared.fields)
 
     @property
     def _awaits_columns(self) -> bool:
-        is_named = self.prepared.work.HasField("workflow_name")
-        return bool(self._files) and (is_named or self.prepared.names_registered)
+        return bool(self._files) and self.prepared.awaits_server
 
     async def match_columns(self, connection: Connection) -> None:
-        """Read files for a registered workflow, and hold to the version that they were read for."""
+        """Read files by the server's word. A registered workflow is held to that version."""
         if not self._awaits_columns:
             return
         work, stub = self.prepared.work, WorkflowServiceStub(connection.channel)
@@ -170,7 +167,7 @@ def _check_numbering(prepared: Prepared, target: int | None) -> None:
     """The server makes such rows, so they have only an `index`."""
     if target is None:
         message = "give rows, or a target"
-    elif fields := sorted(Program.of(prepared.plan).input_fields - {"index"}):
+    elif fields := sorted(prepared.fields.wanted - {"index"}):
         message = f"the work reads input.{fields[0]}, and without a file a row has only its index"
     elif prepared.images_for({"index": 0}):
         message = "pictures are sent with rows, so give a file of them. One row of {} will do"

@@ -1,31 +1,33 @@
-"""Putting a goal or workflow, and its pictures, in the form that the API takes."""
+"""Putting a goal or workflow, and its pictures, in the form that the API takes.
+
+The workflow language takes as long to import as all the rest of a client. So what needs it is in
+`plans` and `images`, which are imported on first use.
+"""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, TypeAlias, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack
 
-from pydantic import ValidationError
-
-from baton.client.images import data_url, image_paths, shows_images
 from baton.core import ids
 from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
-from baton.core.problems import problems_of, suggest
+from baton.core.problems import suggest
 from baton.engine import values
 from baton.formats.linking import Linked, WorkflowText
+from baton.formats.tabular.row import Fields
 from baton.formats.workflow import read_workflow_text, text_of
 from baton.functions.context import reference_to
-from baton.steps import Plan
 from baton.v1 import task_pb2
 from baton.v1.batch_service_pb2 import BatchBudget
 from baton.v1.task_service_pb2 import Work
-from baton.workflows.options import Budget
-from baton.workflows.submission import budget_message, plan_of_goal
-from baton.workflows.validation import Catalogue
+
+if TYPE_CHECKING:
+    from baton.client.images import Images
+    from baton.steps import Plan
 
 Workflow: TypeAlias = str | PathLike[str] | Mapping[str, Json] | Callable[..., Any]
 """A file's path, or what the file would hold. Or a Python workflow, itself or as FILE.py:NAME."""
@@ -59,10 +61,17 @@ class Prepared:
     """Work that is valid as far as a client can tell: it knows no models or tools."""
 
     work: Work
-    plan: Plan = field(default_factory=lambda: Plan.model_construct(steps={}))
-    """Empty if only the server reads it."""
     linked: Linked | None = None
     """For a workflow that the client has read."""
+    is_checked: bool = True
+    """False if it is left to the server to validate it, and to say which fields it reads."""
+
+    @cached_property
+    def plan(self) -> "Plan":
+        """Empty if only the server reads it."""
+        from baton.client.plans import plan_of
+
+        return plan_of(self.work, self.linked)
 
     @property
     def name(self) -> str:
@@ -72,8 +81,10 @@ class Prepared:
             return f"goal {ids.digest(work.goal.encode(), size=6).hex()}"
         if work.HasField("workflow_name"):
             return work.workflow_name.partition("@")[0]
-        if name := self.plan.name:  # A Python workflow's is its function's, less the module.
-            return min((f for f in self.plan.functions if f.endswith(f".{name}")), default=name)
+        if self.linked and (name := self.linked.name):
+            # A Python workflow's is its function's, less the module.
+            functions = self.plan.functions if "function" in self.linked.keys else ()
+            return min((f for f in functions if f.endswith(f".{name}")), default=name)
         return str(Path(work.source_name).resolve()) if work.source_name else "workflow"
 
     @property
@@ -87,25 +98,61 @@ class Prepared:
         return bool(self.linked and self.linked.unresolved)
 
     @property
+    def awaits_server(self) -> bool:
+        """Whether the server must say which fields of the input it reads."""
+        return self.work.HasField("workflow_name") or self.names_registered or not self.is_checked
+
+    @property
+    def fields(self) -> Fields:
+        """Those of the input that it reads, as far as the client can tell."""
+        from baton.client.plans import fields_of
+
+        return fields_of(self.plan)
+
+    @property
     def may_show_images(self) -> bool:
         is_unseen = self.work.HasField("workflow_name") or self.names_registered or self.modules
-        return bool(is_unseen) or any(map(shows_images, self.plan.steps.values()))
+        return bool(is_unseen or self._images)
 
     def images_for(self, task_input: Json, at_hand: Collection[str] = ()) -> dict[str, str]:
         """The files that steps' `images` name, as data: URLs by path, but for those `at_hand`."""
-        paths = self.image_paths(task_input, at_hand)
-        return {name: data_url(name, path) for name, path in paths.items()}
+        return self._images.urls(task_input, at_hand) if self._images else {}
 
     def image_paths(self, task_input: Json, at_hand: Collection[str] = ()) -> dict[str, Path]:
-        if (linked := self.linked) is None:
-            return {}
-        return image_paths(
-            self.plan, task_input, lambda at: Path(linked.document_at(at)[0].name).parent, at_hand
-        )
+        return self._images.paths(task_input, at_hand) if self._images else {}
+
+    @cached_property
+    def _images(self) -> "Images | None":
+        if not (self.linked and "images" in self.linked.keys):
+            return None
+        from baton.client.images import Images
+
+        return Images.of(self.plan, self.linked)
 
 
 def prepare(goal: str | None, **options: Unpack[WorkOptions]) -> Prepared:
     """Check and pack what a caller asks for."""
+    return _checked(_packed(goal, options))
+
+
+def prepare_for_server(goal: str | None, **options: Unpack[WorkOptions]) -> Prepared:
+    """Sooner than `prepare`, for a batch: only the server validates a workflow.
+
+    It must be of this release: earlier ones cannot be asked which fields a workflow reads.
+    """
+    packed = _packed(goal, options)
+    if packed.linked and packed.linked.is_whole:
+        return replace(packed, is_checked=False)
+    return _checked(packed)
+
+
+def _checked(packed: Prepared) -> Prepared:
+    if packed.linked or packed.work.HasField("goal"):
+        _ = packed.plan
+    return packed
+
+
+def _packed(goal: str | None, options: WorkOptions) -> Prepared:
     for name in options.keys() - WorkOptions.__optional_keys__:
         raise TypeError(
             f"unexpected argument {name!r}{suggest(name, WorkOptions.__optional_keys__)}"
@@ -132,7 +179,7 @@ def prepare(goal: str | None, **options: Unpack[WorkOptions]) -> Prepared:
         return Prepared(work)
     if goal is not None:
         work.goal = goal
-        return Prepared(work, _plan_of_goal(work.SerializeToString()))
+        return Prepared(work)
     if isinstance(workflow, Mapping):
         work.workflow = to_json(workflow, "the workflow")
     elif isinstance(workflow, WorkflowText):
@@ -141,9 +188,9 @@ def prepare(goal: str | None, **options: Unpack[WorkOptions]) -> Prepared:
         work.source_name, work.workflow = WorkflowText.naming(reference_to(workflow))
     elif workflow is not None:
         work.source_name, work.workflow = text_of(fspath(workflow))
-    linked, plan = _linked_as_files_stand(WorkflowText.of(work))
+    linked = _linked_as_files_stand(WorkflowText.of(work))
     work.workflow_files.update(linked.files)
-    return Prepared(work, plan, linked)
+    return Prepared(work, linked)
 
 
 def to_json(value: Json, what: str) -> str:
@@ -151,22 +198,17 @@ def to_json(value: Json, what: str) -> str:
 
 
 @lru_cache(maxsize=32)
-def _plan_of_goal(serialized: bytes) -> Plan:
-    return plan_of_goal(Work.FromString(serialized), Catalogue())
+def _linked(top: WorkflowText) -> Linked:
+    return Linked(top, read_workflow_text, {})
 
 
-@lru_cache(maxsize=32)
-def _linked(top: WorkflowText) -> tuple[Linked, Plan]:
-    linked = Linked(top, read_workflow_text, {})
-    return linked, linked.plan(Catalogue())
-
-
-def _linked_as_files_stand(top: WorkflowText) -> tuple[Linked, Plan]:
+def _linked_as_files_stand(top: WorkflowText) -> Linked:
     """Parsing costs far more than reading, so it is done again only after a file has changed."""
-    linked, plan = _linked(top)
+    linked = _linked(top)
     with suppress(BatonError):
-        if all(read_workflow_text(path) == text for path, text in linked.files.items()):
-            return linked, plan
+        texts = linked.files.items()
+        if linked.is_whole and all(read_workflow_text(path) == text for path, text in texts):
+            return linked
     _linked.cache_clear()
     return _linked(top)
 
@@ -183,8 +225,8 @@ def batch_budget_of(limits: Mapping[str, Json] | None) -> BatchBudget | None:
 
 
 def _budget(limits: Mapping[str, Json]) -> task_pb2.Budget:
-    try:
-        return budget_message(Budget.model_validate(limits))
-    except ValidationError as error:
-        causes = "; ".join(map(str, problems_of(error, Budget)))
-        raise BatonError(Code.INVALID_INPUT, f"budget: {causes}") from None
+    if not limits:
+        return task_pb2.Budget()
+    from baton.client.plans import budget_of
+
+    return budget_of(limits)

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError, create_model
-from pydantic_settings import EnvSettingsSource, SettingsError
 
 from baton.config.settings import Settings
 from baton.core.errors import BatonError, Code
@@ -65,18 +64,6 @@ def _read_keys(document: Document) -> dict[str, Any]:
 
 
 def _read_environment() -> dict[str, Any]:
-    source = EnvSettingsSource(Settings, case_sensitive=True)
-    source.env_vars = {
-        _PREFIX + "__".join(keys): os.environ[name] for name, keys in _variables().items()
-    }
-    try:
-        overrides = source()
-    except SettingsError as error:
-        section = next(key for key in Settings.model_fields if f'field "{key}"' in str(error))
-        raise BatonError(
-            Code.INVALID_CONFIG,
-            f"{', '.join(_variables_at((section,)))}: a whole list or mapping must be JSON",
-        ) from None
     # A misspelt section is kept, for validation to refuse. Names without `__` are left alone:
     # Kubernetes gives every pod variables such as BATON_GATEWAY_PORT.
     unknown: dict[str, Any] = {
@@ -84,7 +71,34 @@ def _read_environment() -> dict[str, Any]:
         for keys in _variables().values()
         if len(keys) > 1 and keys[0] not in Settings.model_fields
     }
-    return overrides | unknown
+    is_any_set = any(keys[0] in Settings.model_fields for keys in _variables().values())
+    return (_overrides() if is_any_set else {}) | unknown
+
+
+def _overrides() -> dict[str, Any]:
+    from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
+
+    class Readable(Settings, BaseSettings):  # type: ignore[misc]
+        pass
+
+    source = EnvSettingsSource(
+        Readable,
+        case_sensitive=True,
+        env_prefix=_PREFIX,
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+    )
+    source.env_vars = {
+        _PREFIX + "__".join(keys): os.environ[name] for name, keys in _variables().items()
+    }
+    try:
+        return source()
+    except SettingsError as error:
+        section = next(key for key in Settings.model_fields if f'field "{key}"' in str(error))
+        raise BatonError(
+            Code.INVALID_CONFIG,
+            f"{', '.join(_variables_at((section,)))}: a whole list or mapping must be JSON",
+        ) from None
 
 
 def _variables() -> dict[str, tuple[str, ...]]:

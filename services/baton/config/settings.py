@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import (
     AfterValidator,
     BeforeValidator,
+    ConfigDict,
     Field,
     NonNegativeFloat,
     PositiveFloat,
@@ -15,7 +16,6 @@ from pydantic import (
     ValidationInfo,
     field_validator,
 )
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from baton.config.access import ClientTls, ServerTls, TenantLimits
 from baton.config.memory import MemorySettings
@@ -152,17 +152,10 @@ class LogSettings(Section):
         return level.lower() if isinstance(level, str) else level
 
 
-class Settings(BaseSettings):
+class Settings(Section):
     """The whole configuration. Only `load_settings` reads a file and the environment."""
 
-    model_config = SettingsConfigDict(
-        frozen=True,
-        extra="forbid",
-        hide_input_in_errors=True,
-        env_prefix="BATON_",
-        env_nested_delimiter="__",
-        env_ignore_empty=True,
-    )
+    model_config = ConfigDict(validate_default=True)
 
     config_dir: Path = Field(default_factory=Path.cwd)
     """The folder of the configuration file, where relative paths start. Not a key of that file."""
@@ -189,15 +182,3 @@ class Settings(BaseSettings):
             return Path(info.data["config_dir"], path.expanduser())
         except RuntimeError as error:
             raise ValueError(f"{path.parts[0]} names no home folder") from error
-
-    @classmethod
-    def settings_customise_sources(
-        cls,
-        settings_cls: type[BaseSettings],
-        init_settings: PydanticBaseSettingsSource,
-        env_settings: PydanticBaseSettingsSource,
-        dotenv_settings: PydanticBaseSettingsSource,
-        file_secret_settings: PydanticBaseSettingsSource,
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
-        """Arguments alone: the loader merges the sources, so that it can tell which is at fault."""
-        return (init_settings,)

@@ -19,7 +19,6 @@ from baton.config.section import Section
 from baton.core import limits
 from baton.core.durations import Seconds
 from baton.core.errors import BatonError
-from baton.workflows.references import references_in
 
 DEFAULT_POOL = "default"
 
@@ -143,6 +142,8 @@ class PolicyRule(Section):
     def _check_condition(cls, expression: str | None) -> str | None:
         if expression is None:
             return None
+        from baton.workflows.references import references_in  # Few configurations need Jinja.
+
         try:
             used = {reference.variable for reference in references_in(expression, "expression")}
         except BatonError as error:

@@ -5,11 +5,11 @@ the workflow. The gateway looks only among those, and among the tenant's registe
 """
 
 import posixpath
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import PurePosixPath
-from typing import NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from baton.core import jsonvalue, limits
 from baton.core.errors import BatonError, Code
@@ -17,9 +17,11 @@ from baton.core.jsonvalue import Json
 from baton.core.problems import KeyPath, Problem
 from baton.formats.references import plan_of_function, replace_references, split_reference
 from baton.formats.yaml_file import Document, parse_yaml
-from baton.steps import Plan, check_plan
 from baton.v1.task_service_pb2 import Work
-from baton.workflows.validation import Catalogue, InvalidPlan
+
+if TYPE_CHECKING:  # A client that leaves validation to the gateway never loads the language.
+    from baton.steps import Plan
+    from baton.workflows.validation import Catalogue
 
 _FILE_SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -66,8 +68,26 @@ class Linked:
         self._size = 0
         self._data = self._expanded(self._placed[()], (), ())
 
-    def plan(self, catalogue: Catalogue) -> Plan:
+    @property
+    def is_whole(self) -> bool:
+        """Whether every file that it names could be put in its place."""
+        return not self._problems
+
+    @property
+    def name(self) -> str:
+        """What it calls itself, if it is valid."""
+        return str(self._data.get("name", "")) if isinstance(self._data, dict) else ""
+
+    @cached_property
+    def keys(self) -> frozenset[str]:
+        """Those written anywhere in it."""
+        return frozenset(_keys_in(self._data))
+
+    def plan(self, catalogue: "Catalogue") -> "Plan":
         """If it is valid. An error has a `file:line: key: cause` for each problem."""
+        from baton.steps import check_plan
+        from baton.workflows.validation import InvalidPlan
+
         problems = list(self._problems)
         try:
             plan = check_plan(self._data, replace(catalogue, any_workflow_name=True))
@@ -167,6 +187,14 @@ class Linked:
 def names_file(reference: str) -> bool:
     """Whether a sub-workflow's name is a path, and not a registered name."""
     return reference.lower().endswith(_FILE_SUFFIXES) or "/" in reference
+
+
+def _keys_in(value: Json) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from value
+        value = list(value.values())
+    for part in value if isinstance(value, list) else ():
+        yield from _keys_in(part)
 
 
 def _invalid(message: str) -> BatonError:

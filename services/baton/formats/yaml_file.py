@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
 
-import yaml as libyaml
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
@@ -135,6 +134,8 @@ def _too_many_values() -> str:
 
 def _line_past_most_values(text: str) -> int | None:
     """The YAML 1.2 parser is pure Python, and takes seconds to get that far. This one is C."""
+    import yaml as libyaml
+
     count = depth = 0
     with suppress(libyaml.YAMLError, UnicodeError):  # The other parser has the last word on those.
         for event in libyaml.parse(text, libyaml.CBaseLoader):

@@ -7,9 +7,10 @@ database away raises UNAVAILABLE, so a service starts and survives without it.
 import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from typing import TYPE_CHECKING
 
-from sqlalchemy import MetaData, Table
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy import ClauseElement, Index, MetaData, Table
+from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -17,6 +18,9 @@ from baton.config.settings import Settings
 from baton.config.webhooks import Webhook
 from baton.records.engines import Location, is_outage
 from baton.records.migrations.upgrade import upgrade
+
+if TYPE_CHECKING:  # A slow import, which SQLite can do without.
+    from sqlalchemy.dialects import postgresql
 
 metadata = MetaData(
     naming_convention={
@@ -26,6 +30,11 @@ metadata = MetaData(
         "ix": "ix_%(table_name)s_%(column_0_N_name)s",
     }
 )
+
+
+def partial_index(name: str | None, *columns: str, where: ClauseElement) -> Index:
+    """Only migrations create indexes, so this need name no dialect, which would import it."""
+    return Index(name, *columns, info={"where": where})
 
 
 class Database:
@@ -43,9 +52,13 @@ class Database:
             asyncio.Lock() if self.is_sqlite else nullcontext()
         )
 
-    def insert(self, table: Table) -> postgresql.Insert | sqlite.Insert:
+    def insert(self, table: Table) -> "postgresql.Insert | sqlite.Insert":
         """An INSERT that has this database's `on_conflict_…` methods."""
-        return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
+        if self.is_sqlite:
+            return sqlite.insert(table)
+        from sqlalchemy.dialects import postgresql
+
+        return postgresql.insert(table)
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[AsyncConnection]:

@@ -14,10 +14,9 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from filelock import FileLock
 from platformdirs import user_cache_path
 
-from baton.broker.jetstream.streams import MIN_VERSION, WANTED
+from baton.broker.version import MIN_VERSION, WANTED
 from baton.core.errors import BatonError, Code
 from baton.core.limits import NATS_INSTALL_STEP_S
 from baton.system.stderr import announce
@@ -61,6 +60,8 @@ def version_of(program: Path | str) -> tuple[int, ...]:
 
 
 def _install(program: Path, on_progress: Callable[[str], object]) -> None:
+    from filelock import FileLock
+
     folder = program.parent
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "lock"), tempfile.TemporaryDirectory(dir=folder) as scratch:

@@ -1,26 +1,31 @@
 """The services, and the order in which a process starts and stops them."""
 
-from collections.abc import AsyncIterator, Collection
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from importlib import import_module
+from typing import TYPE_CHECKING
 
-from baton.broker.mesh import Mesh, join_mesh
 from baton.config.settings import Settings
 from baton.core.errors import BatonError, Code
 from baton.core.problems import suggest
-from baton.stack.children import executors_in_children
 from baton.stack.private_broker import private_broker
+from baton.system.imports import import_sqlalchemy
+
+if TYPE_CHECKING:
+    from baton.broker.mesh import Mesh
 
 SERVICES = ("inference", "memory", "recorder", "verifier", "planner", "executor", "gateway")
 """Each starts after, and stops before, those that it calls or leaves work for."""
+_WITH_DATABASE = frozenset({"memory", "recorder", "gateway"})
 
 
 @dataclass(frozen=True)
 class Running:
     """Services that are running in this process."""
 
-    mesh: Mesh
+    mesh: "Mesh"
     grpc: str | None
     """The gateway's address, if it is among them."""
     http: str
@@ -47,9 +52,13 @@ async def run_services(
         raise BatonError(Code.INVALID_INPUT, f"there is no service {name!r}{hint}")
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
-        url = settings.nats.url or await enter(
-            private_broker(settings.data_dir / "nats", settings.nats)
-        )
+        async with _importing_meanwhile(names):
+            url = settings.nats.url or await enter(
+                private_broker(settings.data_dir / "nats", settings.nats)
+            )
+        from baton.broker.mesh import join_mesh
+        from baton.stack.children import executors_in_children
+
         apart = {"executor"} if settings.workers.processes > 1 else set()
         mesh = await enter(join_mesh(url, settings, set(names) - apart, pools))
         grpc, http, local = None, "", None
@@ -73,3 +82,20 @@ async def run_services(
             probed = await enter(serve_probes(mesh))
             http = http or probed
         yield Running(mesh, grpc, http, local)
+
+
+@asynccontextmanager
+async def _importing_meanwhile(names: Collection[str]) -> AsyncIterator[None]:
+    """Load the two slowest libraries during a block that waits, and that imports nothing.
+
+    Each has a thread, because NATS's client brings in aiohttp, which spends half of its time
+    reading certificates, without the GIL. They share no package, so neither waits for the other.
+    """
+    imports: list[Awaitable[object]] = [asyncio.to_thread(import_module, "baton.broker.mesh")]
+    if _WITH_DATABASE.intersection(names):
+        imports.append(asyncio.to_thread(import_sqlalchemy))
+    loading = asyncio.gather(*imports)
+    try:
+        yield
+    finally:
+        await loading

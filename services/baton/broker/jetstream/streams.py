@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 
 from baton.broker.bus import BrokerError, Bus, retrying
+from baton.broker.version import MIN_VERSION, WANTED
 from baton.config.settings import NatsSettings
 from baton.core import limits
 from baton.core.errors import BatonError, Code
@@ -11,10 +12,6 @@ from baton.core.jsonvalue import Json
 
 _DECLARE_S = 60
 _NAME_IN_USE = 10058
-MIN_VERSION = (2, 12)
-"""Before it, each replica repeats a compare-and-set. One that has caught up wrongly then refuses
-every later commit, says nothing, and can still become the leader."""
-WANTED = "nats-server 2.12 or newer"
 
 
 @dataclass(frozen=True)

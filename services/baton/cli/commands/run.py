@@ -116,7 +116,7 @@ def run(
     from baton.client.results import result_row
     from baton.client.rows import RowSource
     from baton.client.uploads import Rerun
-    from baton.client.work import batch_budget_of, prepare
+    from baton.client.work import batch_budget_of, prepare, prepare_for_server
     from baton.core import jsonvalue
     from baton.stack.modules import with_modules
 
@@ -131,18 +131,19 @@ def run(
     work_flags.check_goal(goal)
     work_flags.check_files(output, rows, workflow, schema)
     settings = settings_for(config, processes=processes)
-    server = server or lasting_server(settings)
+    beside = None if server else lasting_server(settings)
+    server = server or beside
     if processes and server:
         message = "--processes is for a private stack: give it to the server's `baton up` instead"
         raise BatonError(Code.INVALID_INPUT, message)
     options = work_flags.options_of(checks, schema, namespace, no_memory=no_memory)
     options["budget"], options["model"] = work_flags.budget_of(budget or ()), model
     options["workflow"], options["workflow_name"] = workflow, workflow_name
-    prepared = prepare(goal, **options)
+    prepared = (prepare_for_server if beside and rows else prepare)(goal, **options)
     if not server:
         settings = with_modules(settings, prepared.modules)
     if not is_batch:
-        work_flags.check_needs_no_input(prepared.plan)
+        work_flags.check_needs_no_input(prepared)
     elif detach:
         work_flags.check_detach(server, writes=bool(output or only or explode))
         source = RowSource(

@@ -2,34 +2,29 @@
 
 import asyncio
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 import typer
-from rich.console import Console
-from rich.text import Text
 
-from baton.cli.display import trails
 from baton.cli.display.progress import Progress, summary, ways_on
 from baton.cli.display.questions import Prompter
-from baton.cli.display.terminal import one_line, tell
+from baton.cli.display.terminal import tell
 from baton.cli.display.tracebacks import Tracebacks
 from baton.client.asynchronous import AsyncClient
 from baton.client.results import Result, end_number
 from baton.client.stalls import explaining_stalls
 from baton.client.uploads import cut_short
 from baton.client.views import Batch
-from baton.core import jsonvalue
-from baton.core.errors import BatonError, Code
+from baton.core.errors import BatonError
 from baton.formats.tabular.results import write_results
 from baton.formats.tabular.selection import exploded, path_in_output
 
 _TICK_S = 0.25
 _QUESTIONS_SHOWN = 20
 _PAUSE_S = 3.0
-_VERDICTS = ("planned", "checked", "attempt_failed", "step_ended")
 
 Sink = Callable[[Result], None]
 
@@ -75,9 +70,11 @@ async def attend(
             async for _ in client.watch_batch(batch_id):
                 pass
         else:
+            # In a thread, so that the first rows are sent and run while Rich loads.
+            explain = await asyncio.to_thread(_explainer) if verdicts else None
             async for row in results:
-                if verdicts:
-                    await _print_verdicts(client, row)
+                if explain:
+                    await explain(client, row)
                 sink(row)
                 written += 1
     except (asyncio.CancelledError, BrokenPipeError):
@@ -99,6 +96,12 @@ async def attend(
     if results is not None and written != batch.rows.total:
         raise cut_short(batch)
     return batch
+
+
+def _explainer() -> Callable[[AsyncClient, Result], Awaitable[None]]:
+    from baton.cli.display.verdicts import print_verdicts
+
+    return print_verdicts
 
 
 def exit_status(batch: Batch) -> int:
@@ -160,25 +163,3 @@ async def _ask(
     for question_id in before - asking:
         prompter.withdraw(question_id)
     return asking
-
-
-async def _print_verdicts(client: AsyncClient, row: Result) -> None:
-    console = Console(stderr=True, soft_wrap=True)
-    given = one_line(jsonvalue.as_text(row["input"]), 100)
-    trial = f", trial {row['trial']}" if row["trial"] else ""
-    console.print(Text.assemble((f"row {row['index']}{trial}", "bold"), f" {given}"))
-    narrator = trails.Narrator()
-    try:
-        async for event in client.watch_messages(row["task_id"], follow=False):
-            if (line := narrator.describe(event)) and event.WhichOneof("kind") in _VERDICTS:
-                console.print(Text.assemble((f"  {event.step or 'goal'}: ", "bold"), line))
-    except BatonError as error:
-        if error.code is not Code.NOT_FOUND:  # A malformed row never became a task.
-            raise
-    ending = one_line(row["error"]["message"], 300) if row["error"] else ""
-    if row["duplicate_of"] is not None:
-        ending = f"it repeats row {row['duplicate_of']}"
-    verified = ", verified" if row["verified"] else ""
-    console.print(Text(f"  {row['state']}{verified}{ending and f': {ending}'}"))
-    for score in trails.score_lines(row["scores"], row["score_notes"]):
-        console.print(Text(score))

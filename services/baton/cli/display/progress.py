@@ -8,9 +8,8 @@ from datetime import timedelta
 from pathlib import Path
 
 from baton.cli.display.terminal import one_line, tell
-from baton.cli.display.trails import spent
 from baton.client.results import ENDS
-from baton.client.views import Batch
+from baton.client.views import Batch, Usage
 from baton.core.errors import Code
 
 _RATE_SPAN_S = 60.0
@@ -151,3 +150,12 @@ class Progress:
             samples.popleft()
         since, before = samples[0]
         return (done - before) / (now - since) if now > since else 0.0
+
+
+def spent(usage: Usage) -> list[str]:
+    """Model calls, tokens and any cost."""
+    tokens = usage.input_tokens + usage.output_tokens
+    cost = [f"cost: {usage.cost:,.{4 if usage.cost >= 0.01 else 6}f}"] if usage.cost else []
+    estimated = f" ({usage.estimated_tokens:,} estimated)" if usage.estimated_tokens else ""
+    reused = f" (and {usage.reused_calls:,} reused)" if usage.reused_calls else ""
+    return [f"model calls: {usage.model_calls:,}{reused}", f"tokens: {tokens:,}{estimated}", *cost]

@@ -8,8 +8,8 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from baton.cli.display.progress import spent
 from baton.cli.display.terminal import one_line
-from baton.cli.display.trails import spent
 from baton.client.views import Usage
 from baton.core.jsonvalue import Json
 

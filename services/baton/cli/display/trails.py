@@ -5,11 +5,10 @@ from collections.abc import Iterable, Mapping
 from rich.text import Text
 from rich.tree import Tree
 
+from baton.cli.display.progress import spent
 from baton.cli.display.terminal import one_line, printable
-from baton.client.views import Task, Usage
+from baton.client.views import Task
 from baton.core import jsonvalue
-from baton.formats.plan_text import write_workflow
-from baton.steps import Plan
 from baton.v1 import event_pb2
 from baton.v1.delta_pb2 import Delta
 from baton.v1.event_pb2 import Event, ModelCalled
@@ -50,10 +49,7 @@ def describe(event: Event) -> Text | None:
     value = one_line(jsonvalue.as_text(jsonvalue.loads(event.value_json or '""')))
     match event.WhichOneof("kind"):
         case "planned":
-            title = "revised plan" if event.planned.revision else "plan"
-            title += " (from memory)" if event.planned.reused else ""
-            plan = write_workflow(Plan.model_validate(jsonvalue.loads(event.value_json)))
-            return Text.assemble((f"{title}\n", "bold"), printable(plan.rstrip()))
+            return _plan(event)
         case "model_called":
             return _model_call(event)
         case "policy_decided" if event.policy_decided.rule.startswith("policy["):
@@ -93,6 +89,16 @@ def asked(call: ModelCalled | Delta) -> str:
     return (call.speaker or call.model) + why
 
 
+def _plan(event: Event) -> Text:
+    from baton.formats.plan_text import write_workflow  # Only a goal needs the language here.
+    from baton.steps import Plan
+
+    title = "revised plan" if event.planned.revision else "plan"
+    title += " (from memory)" if event.planned.reused else ""
+    plan = write_workflow(Plan.model_validate(jsonvalue.loads(event.value_json)))
+    return Text.assemble((f"{title}\n", "bold"), printable(plan.rstrip()))
+
+
 def _model_call(event: Event) -> Text:
     call = event.model_called
     said = call.reply.content or ", ".join(f"calls {each.name}" for each in call.reply.tool_calls)
@@ -123,15 +129,6 @@ def score_lines(scores: Mapping[str, float | None] | None, notes: Mapping[str, s
         note = f" ({one_line(notes[name], 200)})" if name in notes else ""
         lines.append(f"  score {one_line(name)}: {'null' if value is None else f'{value:g}'}{note}")
     return lines
-
-
-def spent(usage: Usage) -> list[str]:
-    """Model calls, tokens and any cost."""
-    tokens = usage.input_tokens + usage.output_tokens
-    cost = [f"cost: {usage.cost:,.{4 if usage.cost >= 0.01 else 6}f}"] if usage.cost else []
-    estimated = f" ({usage.estimated_tokens:,} estimated)" if usage.estimated_tokens else ""
-    reused = f" (and {usage.reused_calls:,} reused)" if usage.reused_calls else ""
-    return [f"model calls: {usage.model_calls:,}{reused}", f"tokens: {tokens:,}{estimated}", *cost]
 
 
 def tree_of(task: Task, events: Iterable[Event]) -> Tree:

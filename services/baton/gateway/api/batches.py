@@ -22,7 +22,7 @@ from baton.v1 import batch_service_pb2 as api
 from baton.v1.key_service_pb2 import ROLE_READ
 
 _POLL_S = 0.1
-_FIRST_POLLS_S = (0.02,) * 10
+_FIRST_POLLS_S = (0.02,) * 25
 """A few quick rows have ended by then, and somebody who is trying an edit waits for them."""
 
 

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 import sqlalchemy as sa
 
-from baton.records.database import metadata
+from baton.records.database import metadata, partial_index
 
 _ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
@@ -140,14 +140,8 @@ batch_rows = sa.Table(
     sa.Index(None, "batch", "likeness", "occurrence"),
     sa.Index(None, "place", "batch"),  # In this order, it tempts no search of a whole batch.
     sa.Index(None, "batch", "state", "position"),
-    sa.Index("ix_batch_rows_unscored", "batch", "position", sqlite_where=DUE, postgresql_where=DUE),
-    sa.Index(
-        "ix_batch_rows_unsifted",
-        "batch",
-        "position",
-        sqlite_where=UNSIFTED,
-        postgresql_where=UNSIFTED,
-    ),
+    partial_index("ix_batch_rows_unscored", "batch", "position", where=DUE),
+    partial_index("ix_batch_rows_unsifted", "batch", "position", where=UNSIFTED),
 )
 """A row with no `position` is a spare: gone from the input, uncounted, and kept in case it returns.
 

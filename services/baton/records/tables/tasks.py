@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from baton.records.database import metadata
+from baton.records.database import metadata, partial_index
 
 UNSCORED = sa.text("rubric != ''")
 
@@ -40,13 +40,7 @@ tasks = sa.Table(
     sa.Index(None, "tenant", "run"),
     sa.Index(None, "tenant", "state", "run"),
     sa.Index(None, "tenant", "batch_id", "state", "run"),
-    sa.Index(
-        "ix_tasks_unscored",
-        "tenant",
-        "ended_at_s",
-        sqlite_where=UNSCORED,
-        postgresql_where=UNSCORED,
-    ),
+    partial_index("ix_tasks_unscored", "tenant", "ended_at_s", where=UNSCORED),
 )
 """`state` is a baton.v1.TaskState. Runs sort by time of submission.
 
@@ -75,7 +69,7 @@ questions = sa.Table(
     sa.Column("batch_id", sa.Text, nullable=False),
     sa.Column("asked_at_s", sa.Double, nullable=False),
     sa.Column("question", sa.LargeBinary),
-    sa.Index(None, "tenant", "asked_at_s", sqlite_where=_WAITS, postgresql_where=_WAITS),
+    partial_index(None, "tenant", "asked_at_s", where=_WAITS),
 )
 """`question` is a baton.v1.Question while it waits, and null once it has been answered."""
 

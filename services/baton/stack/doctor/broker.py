@@ -7,7 +7,8 @@ from pathlib import Path
 
 from baton.broker.bus import Bus, connect
 from baton.broker.intake import Storage, read_storage
-from baton.broker.jetstream.streams import DEAD, HOPS, MIN_VERSION, WANTED
+from baton.broker.jetstream.streams import DEAD, HOPS
+from baton.broker.version import MIN_VERSION, WANTED
 from baton.config.settings import Settings
 from baton.core import limits
 from baton.core.errors import BatonError
