@@ -85,7 +85,7 @@ BENCH_TARGETS := $(addprefix bench-,busy fairness waiting length functions scali
 bench: setup .tools/peers/.installed ## Race the peers, measure each target, and update docs/explanation/performance.md
 	$(MAKE) --jobs=1 bench-peers bench-targets bench-each bench-report
 
-bench-peers: bench-servers .tools/peers/.installed ## Race Celery, DBOS, LangGraph and Temporal: ARGS="--help"
+bench-peers: bench-servers nats-server .tools/peers/.installed ## Race Restate, Celery, DBOS, LangGraph and Temporal: ARGS="--help"
 	$(BIN)/python -m bench.peers $(ARGS)
 
 bench-targets: $(BENCH_TARGETS) ## Run bench-busy, -fairness, -waiting, -length, -functions, -scaling, -imports, -startup, -streaming and -costs

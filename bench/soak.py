@@ -2,9 +2,11 @@
 
 Each service is a process of its own, and resident memory is read after every hundredth of the
 tasks. The first fifth is a rehearsal of all the phases, which fills caches and bounded buffers.
-Then each phase runs four times as long, so whatever is kept for each task shows as growth.
+Then each phase runs four times as long, so whatever is kept for each task shows as growth,
+which is a service's highest reading after the rehearsal over its highest during it.
 
-Most tasks are one tool step, sent in batches. A batch needs the database, so while that is down
+Of every 100 tasks, 95 are one tool step, four ask a model and are judged, and one is a goal. A
+quarter are traced. The tool tasks go in batches. A batch needs the database, so while that is down
 they are submitted singly, and their outputs are checked in SQL at the end.
 """
 

@@ -1,33 +1,29 @@
-"""Who takes part, how each is started, and how durable it is in each mode."""
+"""Who takes part, and how each is started. All but the last wait for the disk at each commit."""
 
 import asyncio
 import json
 import os
+import signal
 import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 
-from bench.peers.workloads import WORKLOADS
 from bench.rig import servers
 from bench.rig.stack import deployed
 from tests.support.processes import CHECKOUT
+from tests.support.waiting import free_port
 
 PEER_PYTHON = CHECKOUT / ".tools/peers/venv/bin/python"
-MODES = {
-    "defaults": "Default durability",
-    "fsync": "fsync on for everyone",
-    "relaxed": "fsync relaxed for everyone",
-}
-BATON, FLOOR, CELERY = "Baton", "Floor", "Celery"
 
 _ORDER_S = 120
-_SYNCED_CELERY_WORKERS = 2
 # Nothing else is inherited, so no setting of the user's can point a peer at a hosted service.
 _ENVIRONMENT = {
     "PATH": os.defpath,
     "PYTHONPATH": os.pathsep.join(map(str, (CHECKOUT / "services", CHECKOUT))),
     "LANGSMITH_TRACING": "false",
+    "DO_NOT_TRACK": "1",
     "C_FORCE_ROOT": "1",
 }
 
@@ -67,31 +63,57 @@ async def _drivers(module, count, *arguments, python=PEER_PYTHON):
 
 
 @asynccontextmanager
-async def _baton(options, **durability):
-    async with deployed(*options.baton, **durability) as stack:
-        arguments = stack.address, stack.settings.database.url.get_secret_value()
+async def _baton(options, tools, language):
+    serve = f"gateway recorder executor --processes {options.processes}"
+    async with deployed(serve, tools={"python": [f"bench.peers.tools.{tools}"]}) as stack:
+        arguments = stack.address, stack.settings.database.url.get_secret_value(), tools, language
         async with _drivers("on_baton", 1, *arguments, python=sys.executable) as drivers:
             yield drivers
 
 
 @asynccontextmanager
-async def _floor(_options, fsync):
+async def _loop(options, fsync):
     with servers.nats(fsync=fsync) as url:
-        async with _drivers("on_jetstream", 1, url, python=sys.executable) as drivers:
+        lanes = options.lanes or 256
+        async with _drivers("on_jetstream", 1, url, lanes, python=sys.executable) as drivers:
             yield drivers
 
 
 @asynccontextmanager
-async def _celery(options, fsync):
+async def _restate(options):
+    port = free_port()
+    serve = (
+        f"-m granian --interface asgi --http 2 --loop uvloop --host 127.0.0.1 --port {port} "
+        f"--workers {options.processes} --workers-kill-timeout 1 bench.peers.on_restate:app"
+    )
+    with (
+        servers.scratch() as folder,
+        servers.process(
+            [PEER_PYTHON, *serve.split()],
+            folder / "log",
+            partial(servers.listens, port),
+            signal.SIGTERM,
+            env=_ENVIRONMENT,
+        ),
+        servers.restate() as (ingress, admin),
+    ):
+        lanes = (options.lanes or 128) * options.processes
+        arguments = ingress, admin, f"http://127.0.0.1:{port}", lanes
+        async with _drivers("on_restate", 1, *arguments) as drivers:
+            yield drivers
+
+
+@asynccontextmanager
+async def _celery(options):
     async with AsyncExitStack() as stack:
-        url = stack.enter_context(servers.redis(fsync=fsync))
+        url = stack.enter_context(servers.redis())
         folder = stack.enter_context(servers.scratch())
         worker = (
             f"-m celery -A bench.peers.on_celery -b {url} --result-backend {url} worker "
             "--pool solo --concurrency 1 --without-gossip --without-mingle --without-heartbeat"
         )
         # A solo worker does nothing while it waits for the disk, so others must fill its core.
-        for number in range(options.processes * (_SYNCED_CELERY_WORKERS if fsync else 1)):
+        for number in range(options.processes * (options.lanes or 2)):
             command = [PEER_PYTHON, *worker.split(), "--hostname", f"worker{number}@localhost"]
             log = folder / f"{number}.log"
             stack.enter_context(servers.process(command, log, env=_ENVIRONMENT, cwd=folder))
@@ -99,115 +121,48 @@ async def _celery(options, fsync):
 
 
 @asynccontextmanager
-async def _dbos(options, fsync):
-    with servers.postgres(fsync=fsync) as url:
-        async with _drivers("on_dbos", options.processes, url) as drivers:
+async def _library(options, module, server):
+    """An engine that runs each task in the process that starts it."""
+    with server() as address:
+        async with _drivers(module, options.processes, address, options.lanes or 16) as drivers:
             yield drivers
-
-
-@asynccontextmanager
-async def _langgraph(options, fsync, durability):
-    with servers.postgres(fsync=fsync) as url:
-        async with _drivers("on_langgraph", options.processes, url, durability) as drivers:
-            yield drivers
-
-
-@asynccontextmanager
-async def _temporal(options, fsync):
-    with servers.temporal(fsync=fsync) as address:
-        async with _drivers("on_temporal", options.processes, address) as drivers:
-            yield drivers
-
-
-@dataclass(frozen=True)
-class Setup:
-    """One way to run a contestant. It is measured once for all the modes that it stands in."""
-
-    modes: tuple[str, ...]
-    durability: str
-    settings: dict = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Contestant:
+    key: str
     name: str
     start: Callable
-    """`async with start(options, **setup.settings)` gives its drivers."""
-    setups: tuple[Setup, ...]
-    stretch: float = 1
+    """`async with start(options)` gives its drivers."""
+    share: float
     """Of the length of a timed run."""
-    workloads: tuple[str, ...] = WORKLOADS
 
 
-def _synced(modes, label, **more):
-    return Setup(tuple(modes.split()), label, {"fsync": True, **more})
+def _entry(key, name, start, share=1, **settings):
+    return Contestant(key, name, partial(start, **settings), share)
 
 
-def _unsynced(modes, label, **more):
-    return Setup(tuple(modes.split()), label, {"fsync": False, **more})
+def _baton_with(key, name, tools, language="yaml"):
+    return _entry(key, name, _baton, tools=tools, language=language)
 
 
-CONTESTANTS = (
-    Contestant(
-        BATON,
-        _baton,
-        (
-            Setup(("defaults", "fsync"), "NATS syncs each write; PostgreSQL each commit"),
-            Setup(
-                ("relaxed",),
-                "NATS syncs every 2 min; PostgreSQL commits asynchronously",
-                {"nats_fsync": False, "postgres_fsync": False},
-            ),
-        ),
-        stretch=2,  # A batch takes some tenths of a second to start and end, however long it is.
-    ),
-    Contestant(
-        FLOOR,
-        _floor,
-        (
-            _unsynced("relaxed", "NATS syncs every 2 min"),
-            _synced("defaults fsync", "NATS syncs each write"),
-        ),
-        stretch=0.5,
-        workloads=("chain",),
-    ),
-    Contestant(
-        CELERY,
-        _celery,
-        (
-            _unsynced("defaults relaxed", "Redis syncs each second"),
-            _synced("fsync", "Redis syncs each write"),
-        ),
-    ),
-    Contestant(
-        "DBOS",
-        _dbos,
-        (
-            _synced("defaults fsync", "PostgreSQL syncs each commit"),
-            _unsynced("relaxed", "PostgreSQL commits asynchronously"),
-        ),
-    ),
-    Contestant(
-        "LangGraph",
-        _langgraph,
-        (
-            _synced(
-                "defaults", "PostgreSQL syncs each commit; steps do not wait", durability="async"
-            ),
-            _synced("fsync", "PostgreSQL syncs each commit; steps wait", durability="sync"),
-            _unsynced(
-                "relaxed",
-                "PostgreSQL commits asynchronously; steps do not wait",
-                durability="async",
-            ),
-        ),
-    ),
-    Contestant(
-        "Temporal",
-        _temporal,
-        (
-            _synced("defaults fsync", "SQLite syncs each commit; steps are recorded together"),
-            _unsynced("relaxed", "SQLite never syncs; steps are recorded together"),
-        ),
-    ),
+_POSTGRES = partial(servers.postgres, fsync=True)
+BATONS = (
+    _baton_with("baton", "Baton", "default"),
+    _baton_with("baton-repeatable", "Baton, tools safe to repeat", "repeatable"),
+    _baton_with("baton-read-only", "Baton, read-only tools", "read_only"),
+    _baton_with("baton-python", "Baton, Python workflow", "default", "python"),
+    _baton_with("baton-python-repeatable", "Baton, Python, safe to repeat", "repeatable", "python"),
 )
+PEERS = (
+    _entry("restate", "Restate", _restate),
+    _entry("langgraph", "LangGraph", _library, module="on_langgraph", server=_POSTGRES),
+    _entry("dbos", "DBOS", _library, module="on_dbos", server=_POSTGRES),
+    _entry("celery", "Celery", _celery),
+    _entry("temporal", "Temporal", _library, module="on_temporal", server=servers.temporal),
+)
+LOOPS = (
+    _entry("loop-synced", "Bare loop, a sync for each write", _loop, share=0.4, fsync=True),
+    _entry("loop", "Bare loop, no syncs", _loop, share=0.4, fsync=False),
+)
+CONTESTANTS = (*BATONS, *PEERS, *LOOPS)

@@ -18,8 +18,6 @@ import uvloop
 from bench.peers.workloads import expected, text_of
 from bench.rig.lanes import in_lanes
 
-LANES = 16
-"""Tasks under way in each process of an engine that runs them where they are started."""
 _IDLE_S = 0.02
 
 
@@ -30,7 +28,7 @@ class Engine(NamedTuple):
     many: Callable[[str, list[str]], Awaitable[list[str]]]
 
     @classmethod
-    def of(cls, one, lanes=LANES) -> Self:
+    def of(cls, one, lanes) -> Self:
         """For an engine whose way to run many tasks is to run one, many times at once."""
         return cls(one, lambda workload, texts: in_lanes(lanes, partial(one, workload), texts))
 

@@ -12,39 +12,47 @@ _WARM_UP_SHARE = 0.2
 _MOST_TASKS = 1_000_000
 
 
-async def heat(contestant, setup, options):
-    """One round's figures for one setup."""
-    figures, seconds = {}, options.seconds * contestant.stretch
-    async with contestant.start(options, **setup.settings) as drivers:
+async def heat(contestant, options):
+    """One round's figures for one contestant, by workload."""
+    figures = {}
+    async with contestant.start(options) as drivers:
         field = _Field(drivers)
-        for workload in contestant.workloads:
-            figures |= await _timed(field, workload, seconds)
-        latency_ms = statistics.median(await field.latencies_ms(options.latency_tasks))
-        results.progress(f"    idle latency: {results.figure(latency_ms)} ms")
-        return figures | {"latency_ms": latency_ms, "peak_mb": peak_mb().total()}
+        for workload in options.workloads:
+            timed = await _timed(field, workload, options.seconds * contestant.share)
+            times_ms = await field.latencies_ms(workload, options.latency_tasks)
+            figures[workload] = timed | {
+                "latency_ms": statistics.median(times_ms),
+                "peak_mb": peak_mb().total(),
+            }
+            results.progress(_summary(workload, **figures[workload]))
+    return figures
 
 
 async def _timed(field, workload, seconds):
-    """Two runs warm up, and each one's rate sizes the next. The first is cold, so it reads low."""
+    """Each warm-up's rate sizes the next run. A cold or short one reads low, so they go on."""
     _, rate = await field.run(workload, _FIRST_TASKS)
-    _, rate = await field.run(workload, rate * seconds * _WARM_UP_SHARE)
+    while True:
+        done, rate = await field.run(workload, 1.5 * _WARM_UP_SHARE * seconds * rate)
+        if done / rate >= _WARM_UP_SHARE * seconds:
+            break
     async with metered() as reading:
         done, rate = await field.run(workload, rate * seconds)
-    by_part = {part: ms / done for part, ms in reading.cpu_ms.items()}
-    results.progress(
-        f"    {workload}: {done:,} in {done / rate:.1f} s, {results.figure(rate)}/s, "
-        f"{results.figure(sum(by_part.values()))} CPU-ms each; "
-        f"cores {reading.idle_share:.0%} idle, {reading.foreign_share:.0%} used by others"
-    )
-    figures = {
+    return {
         "tasks": done,
         "per_s": rate,
-        "cpu_ms": sum(by_part.values()),
-        "cpu_ms_by_part": by_part,
+        "cpu_ms": reading.cpu_ms.total() / done,
+        "cpu_ms_by_part": {part: ms / done for part, ms in reading.cpu_ms.items()},
         "idle_share": reading.idle_share,
         "foreign_share": reading.foreign_share,
     }
-    return {f"{workload}_{name}": value for name, value in figures.items()}
+
+
+def _summary(workload, tasks, per_s, cpu_ms, latency_ms, idle_share, foreign_share, **_):
+    return (
+        f"    {workload}: {tasks:,} in {tasks / per_s:.1f} s, {results.figure(per_s)}/s, "
+        f"{results.figure(cpu_ms)} CPU-ms each, {results.figure(latency_ms)} ms alone; "
+        f"cores {idle_share:.0%} idle, {foreign_share:.0%} used by others"
+    )
 
 
 class _Field:
@@ -62,5 +70,5 @@ class _Field:
         done = share * len(self._drivers)
         return done, done / (max(ends) - min(starts))
 
-    async def latencies_ms(self, count):
-        return await self._drivers[0].ask("latency", "chain", next(self._firsts), count)
+    async def latencies_ms(self, workload, count):
+        return await self._drivers[0].ask("latency", workload, next(self._firsts), count)

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from dbos import DBOS
 
 from bench.peers import workloads
-from bench.peers.driver import LANES, Engine, drive
+from bench.peers.driver import Engine, drive
 from bench.peers.workloads import BRANCHES, CHAIN, TOP
 
 
@@ -43,11 +43,12 @@ async def diamond(text):
 
 
 @asynccontextmanager
-async def connect(url):
+async def connect(url, lanes):
     config = {
         "name": "bench",
         "system_database_url": url,
         "executor_id": str(os.getpid()),
+        "sys_db_pool_size": max(lanes, 20),
         "enable_otlp": False,
         "log_level": "WARNING",
     }
@@ -59,8 +60,8 @@ async def connect(url):
             return await asyncio.get_running_loop().run_in_executor(threads, chain, text)
         return await diamond(text)
 
-    with ThreadPoolExecutor(LANES) as threads:
-        yield Engine.of(one)
+    with ThreadPoolExecutor(lanes) as threads:
+        yield Engine.of(one, lanes)
     DBOS.destroy()
 
 

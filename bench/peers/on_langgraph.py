@@ -1,4 +1,4 @@
-"""LangGraph, with its checkpoints in PostgreSQL."""
+"""LangGraph, with its checkpoints in PostgreSQL. By default a step would not wait for them."""
 
 import operator
 import uuid
@@ -9,7 +9,7 @@ from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.graph import START, StateGraph
 
 from bench.peers import workloads
-from bench.peers.driver import LANES, Engine, drive
+from bench.peers.driver import Engine, drive
 from bench.peers.workloads import BOTTOM, BRANCHES, CHAIN, TOP
 
 
@@ -50,23 +50,23 @@ def graphs(saver):
 
 
 @asynccontextmanager
-async def connect(url, durability):
+async def connect(url, lanes):
     async with AsyncExitStack() as stack:
         # A saver makes one write at a time, even on a pool, so each lane has its own.
         savers = [
             await stack.enter_async_context(AsyncPostgresSaver.from_conn_string(url))
-            for _ in range(LANES)
+            for _ in range(lanes)
         ]
         await savers[0].setup()
         free = list(map(graphs, savers))
 
         async def one(workload, text):
             own, config = free.pop(), {"configurable": {"thread_id": uuid.uuid4().hex}}
-            state = await own[workload].ainvoke({"text": text}, config, durability=durability)
+            state = await own[workload].ainvoke({"text": text}, config, durability="sync")
             free.append(own)
             return state["text"]
 
-        yield Engine.of(one)
+        yield Engine.of(one, lanes)
 
 
 if __name__ == "__main__":

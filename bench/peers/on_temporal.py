@@ -52,7 +52,7 @@ class Diamond:
 
 
 @asynccontextmanager
-async def connect(address):
+async def connect(address, lanes):
     client, queue = await Client.connect(address), uuid.uuid4().hex
 
     async def one(workload, text):
@@ -68,7 +68,7 @@ async def connect(address):
         workflow_runner=UnsandboxedWorkflowRunner(),
         no_remote_activities=True,
     ):
-        yield Engine.of(one)
+        yield Engine.of(one, lanes)
 
 
 if __name__ == "__main__":

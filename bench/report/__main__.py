@@ -1,4 +1,4 @@
-"""Write the saved results and their chart into docs/explanation/performance.md."""
+"""Write the saved results and their chart into the performance page and the README."""
 
 import re
 from pathlib import Path
@@ -9,6 +9,7 @@ from bench.rig import results
 from tests.support.processes import CHECKOUT
 
 PAGE = CHECKOUT / "docs/explanation/performance.md"
+README = CHECKOUT / "README.md"
 ORDER = (
     "peers",
     "busy",
@@ -69,9 +70,10 @@ def main():
     tables |= {"targets": results.verdict_table(verdicts), "conditions": conditions_of(saved)}
     if "peers" in saved:
         picture = options.page.with_suffix(".svg")
-        picture.write_text(chart(saved["peers"].figures["rows"]))
-        tables["chart"] = f"![Chain throughput of each engine, in each mode]({picture.name})"
-    options.page.write_text(filled(options.page.read_text(), tables))
+        picture.write_text(chart(saved["peers"].figures))
+        tables["chart"] = f"![Tasks a second, for Baton and each peer]({picture.name})"
+    for page in (PAGE, README) if options.page == PAGE else (options.page,):
+        page.write_text(filled(page.read_text(), tables))
     print(*(tables[n] for n in ("targets", "capacity", "ceilings") if n in tables), sep="\n\n")
 
 

@@ -3,28 +3,34 @@
 import statistics
 from xml.sax.saxutils import escape
 
-from bench.peers.contestants import BATON, FLOOR, MODES
+from bench.peers.contestants import BATONS, PEERS
 from bench.peers.standings import values_of
+from bench.peers.workloads import WORKLOADS
 from bench.rig.results import figure
 
-_LABEL_PX, _PANEL_PX, _BAR_PX, _ROW_PX, _TOP_PX = 90, 230, 170, 24, 56
+_LABEL_PX, _PANEL_PX, _BAR_PX, _ROW_PX, _TOP_PX = 215, 280, 220, 24, 32
 
 
-def chart(rows):
-    """Chain throughput, with a panel for each mode and one scale for all."""
-    rows = [row for row in rows if row["name"] != FLOOR]
-    names = list(dict.fromkeys(row["name"] for row in rows))
-    scale = _BAR_PX / max(max(values_of(row, "chain_per_s")) for row in rows)
-    shapes = [_text(8, 20, "Six-step chain, tasks a second", 'font-weight="bold"')]
-    for line, name in enumerate(names):
-        shapes.append(_text(8, _TOP_PX + line * _ROW_PX + 13, name))
-    for panel, (mode, title) in enumerate(MODES.items()):
-        left = _LABEL_PX + panel * _PANEL_PX
-        shapes.append(_text(left, _TOP_PX - 10, title))
-        for row in rows:
-            if mode in row["modes"]:
-                shapes += _bar(row, left, _TOP_PX + names.index(row["name"]) * _ROW_PX, scale)
-    width, height = _LABEL_PX + len(MODES) * _PANEL_PX, _TOP_PX + len(names) * _ROW_PX + 6
+def chart(heats):
+    """Throughput, with a panel for each workload and one scale for both."""
+    shown = [each for each in (*BATONS, *PEERS) if each.key in heats]
+    rates = {
+        (panel, line): found
+        for panel, workload in enumerate(WORKLOADS)
+        for line, each in enumerate(shown)
+        if (found := values_of(heats[each.key], workload, "per_s"))
+    }
+    scale, shapes = _BAR_PX / max(map(max, rates.values())), []
+    for line, each in enumerate(shown):
+        shapes.append(_text(8, _TOP_PX + line * _ROW_PX + 13, each.name))
+    for panel, workload in enumerate(WORKLOADS):
+        title = f"{workload.capitalize()}, tasks a second"
+        shapes.append(_text(_LABEL_PX + panel * _PANEL_PX, 20, title, 'font-weight="bold"'))
+    for (panel, line), found in rates.items():
+        colour = "#2f81f7" if shown[line] in BATONS else "#afb8c1"
+        left, top = _LABEL_PX + panel * _PANEL_PX, _TOP_PX + line * _ROW_PX
+        shapes += _bar(found, left, top, scale, colour)
+    width, height = _LABEL_PX + len(WORKLOADS) * _PANEL_PX, _TOP_PX + len(shown) * _ROW_PX + 6
     lines = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
         f'viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="13" fill="#1f2328">',
@@ -35,10 +41,8 @@ def chart(rows):
     return "\n".join(lines)
 
 
-def _bar(row, left, top, scale):
-    rates = values_of(row, "chain_per_s")
+def _bar(rates, left, top, scale, colour):
     median, low, high = statistics.median(rates), min(rates) * scale, max(rates) * scale
-    colour = "#2f81f7" if row["name"] == BATON else "#afb8c1"
     return [
         f'<rect x="{left}" y="{top}" width="{median * scale:.1f}" height="17" fill="{colour}"/>',
         f'<path d="M{left + low:.1f} {top + 8.5}H{left + high:.1f}" stroke="#1f2328"/>',

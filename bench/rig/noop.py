@@ -13,12 +13,6 @@ async def extend(text: str, mark: str) -> str:
 
 
 @baton.tool(side_effects=False)
-async def join(texts: list[str]) -> str:
-    """Merge branches, and add 200 bytes."""
-    return workloads.join(texts)
-
-
-@baton.tool(side_effects=False)
 async def rotate(text: str) -> str:
     """Move the first character to the end, which leaves the size as it was."""
     return text[1:] + text[0]

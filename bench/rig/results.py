@@ -23,7 +23,12 @@ from tests.support.processes import CHECKOUT
 
 RESULTS = CHECKOUT / "bench/results"
 _STARTED = time.monotonic()
-_HOLDS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
+_HOLDS = {
+    "at least": operator.ge,
+    "at most": operator.le,
+    "under": operator.lt,
+    "over": operator.gt,
+}
 
 
 @dataclass
@@ -36,7 +41,7 @@ class Result:
     figures: dict = field(default_factory=dict)
     """Every round's own measurements."""
     runs: list[dict] = field(default_factory=list)
-    """Where the figures came from, if not from this run alone. Each is as `this_run` gives it."""
+    """The conditions and options, which are filled in when it is saved."""
 
 
 def verdict(what, measured, relation, bound):
@@ -97,7 +102,7 @@ def run(name, measure, parser):
 
 def save(name, result, options):
     """Gives the file, which is whole even if the run is interrupted."""
-    saved = asdict(result) | {"runs": result.runs or [this_run(options)]}
+    saved = asdict(result) | {"runs": [_this_run(options)]}
     options.out.mkdir(parents=True, exist_ok=True)
     draft = options.out / f"{name}.tmp"
     draft.write_text(json.dumps(saved, indent=1) + "\n")
@@ -110,8 +115,8 @@ def load(name, folder):
     return Result(**json.loads(file.read_text())) if file.exists() else None
 
 
-def this_run(options):
-    chosen = {key: value for key, value in vars(options).items() if key not in ("out", "resume")}
+def _this_run(options):
+    chosen = {key: value for key, value in vars(options).items() if key != "out"}
     return {"conditions": _conditions(), "options": chosen}
 
 

@@ -17,7 +17,8 @@ from tests.support.processes import CHECKOUT, TIMEOUT_S
 from tests.support.waiting import block_until, free_port
 
 CORES = len(os.sched_getaffinity(0))
-PEER_SERVERS = CHECKOUT / ".tools/peers/servers/bin"
+_PEERS = CHECKOUT / ".tools/peers"
+PEER_SERVERS = _PEERS / "servers/bin"
 
 
 @contextmanager
@@ -108,26 +109,26 @@ def postgres(*, fsync):
 
 
 @contextmanager
-def redis(*, fsync):
-    """Gives its URL. Without `fsync`, its log is synced each second."""
+def redis():
+    """Gives its URL. It syncs each write."""
     port = free_port()
-    options = f"--bind 127.0.0.1 --port {port} --appendonly yes --appendfsync"
-    command = [PEER_SERVERS / "redis-server", *options.split(), "always" if fsync else "everysec"]
+    options = f"--bind 127.0.0.1 --port {port} --appendonly yes --appendfsync always"
+    command = [PEER_SERVERS / "redis-server", *options.split()]
     with (
         scratch() as folder,
-        process([*command, "--save", ""], folder / "log", lambda: _listens(port), cwd=folder),
+        process([*command, "--save", ""], folder / "log", lambda: listens(port), cwd=folder),
     ):
         yield f"redis://127.0.0.1:{port}"
 
 
 @contextmanager
-def temporal(*, fsync):
-    """Gives its address. Without `fsync`, SQLite never syncs."""
+def temporal():
+    """Gives the address of a development server, whose SQLite syncs each commit."""
     port = free_port()
     options = (
         f"server start-dev --headless --ip 127.0.0.1 --port {port} --log-level error "
         "--db-filename temporal.db --sqlite-pragma journal_mode=WAL "
-        f"--sqlite-pragma synchronous={'FULL' if fsync else 'OFF'} "
+        "--sqlite-pragma synchronous=FULL "
         "--dynamic-config-value system.enableEagerWorkflowStart=true "
         "--dynamic-config-value frontend.enableServerVersionCheck=false"
     )
@@ -139,6 +140,32 @@ def temporal(*, fsync):
             yield f"127.0.0.1:{port}"
 
 
-def _listens(port):
+def restate_program():
+    return next(_PEERS.glob("restate/node_modules/@restatedev/*-linux-*/bin/restate-server"))
+
+
+@contextmanager
+def restate():
+    """Gives the URLs of its ingress and its admin API. It syncs its log by default."""
+    ingress, admin = free_port(), free_port()
+    options = (
+        f"--bind-ip 127.0.0.1 --advertised-host 127.0.0.1 --bind-port {free_port()} "
+        f"--listen-mode tcp --default-num-partitions {2 * CORES} --log-filter error"
+    )
+    env = {
+        "RESTATE_INGRESS__BIND_ADDRESS": f"127.0.0.1:{ingress}",
+        "RESTATE_ADMIN__BIND_ADDRESS": f"127.0.0.1:{admin}",
+        "RESTATE_DISABLE_TELEMETRY": "true",
+        "DO_NOT_TRACK": "1",
+    }
+    command = [restate_program(), *options.split()]
+    with (
+        scratch() as folder,
+        process(command, folder / "log", lambda: listens(admin), cwd=folder, env=env),
+    ):
+        yield f"http://127.0.0.1:{ingress}", f"http://127.0.0.1:{admin}"
+
+
+def listens(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -2,7 +2,8 @@
 
 The task makes one model call, and then a step of the crowd's kind if that is another. It is timed
 at its client, on an idle stack and then while the crowd waits. The model server has a fixed number
-of slots, and queues the rest in order of arrival.
+of slots, and queues the rest in order of arrival. The crowd's tool calls outlast the run, and its
+code and checks sleep for as long as a model call takes.
 """
 
 import asyncio

@@ -1,7 +1,9 @@
 """What does a Python workflow's journal cost, in CPU, in stored bytes and in memory?
 
 Each case makes the same number of calls in sequence, on 1 KB of text, with default settings. The
-model answers at once. Every process counts, NATS and PostgreSQL included.
+model answers at once. Every process counts, NATS and PostgreSQL included, and so does the bare HTTP
+client of `ctx.openai`. The cost of a late call is measured within one long task. Stored bytes are
+those in NATS before any is recorded. Memory is measured as in `waiting`, with `ctx.prompt`.
 """
 
 import asyncio

@@ -1,4 +1,8 @@
-"""What do `baton --help`, and a run with a remote model, import?"""
+"""What do `baton --help`, and a run with a remote model, import?
+
+Memory starts empty and the goal has no checks, so no plan is stored. Searching stored plans or
+notes would load the embedding model.
+"""
 
 import asyncio
 import json

@@ -1,69 +1,61 @@
 from argparse import Namespace
+from xml.etree import ElementTree
 
 import pytest
 
 from bench.peers import __main__ as peers
 from bench.peers import standings
-from bench.peers.contestants import CONTESTANTS, MODES
+from bench.peers.contestants import CONTESTANTS
+from bench.peers.workloads import WORKLOADS
+from bench.report.chart import chart
 from bench.rig import results
 
-EVERYONE = [contestant.name.lower() for contestant in CONTESTANTS]
+EVERYONE = [contestant.key for contestant in CONTESTANTS]
 
 
 @pytest.fixture
 def race(monkeypatch, tmp_path):
-    """Races with `rate_of(name)` in place of each heat. Gives the saved result."""
+    """Races with made-up heats, whose every figure is 10 unless it is given by key."""
     monkeypatch.setattr(peers, "versions", lambda: "")
+    monkeypatch.setattr(peers.tempfile, "tempdir", str(tmp_path))
 
-    async def run(rate_of, **flags):
-        async def heat(contestant, _setup, _options):
-            return dict.fromkeys(standings.COLUMNS, rate_of(contestant.name))
+    async def run(figures, **flags):
+        async def heat(contestant, options):
+            one = dict.fromkeys(standings.COLUMNS, figures.get(contestant.key, 10))
+            return dict.fromkeys(options.workloads, one | {"cpu_ms_by_part": {"executor": 1}})
 
         monkeypatch.setattr(peers, "heat", heat)
-        defaults = {"only": EVERYONE, "modes": list(MODES), "rounds": 2, "resume": False}
-        await peers.race(Namespace(out=tmp_path, **defaults | flags))
-        return results.load("peers", tmp_path)
+        defaults = {"only": EVERYONE, "workloads": WORKLOADS, "rounds": 2, "out": results.RESULTS}
+        options = Namespace(**defaults | flags)
+        return await peers.race(options), options.out
 
     return run
 
 
-def rates(result):
-    return standings.medians(result.figures["rows"], "defaults", "chain_per_s")
-
-
-def test_every_contestant_stands_once_in_each_mode():
-    for contestant in CONTESTANTS:
-        modes = [mode for setup in contestant.setups for mode in setup.modes]
-        assert sorted(modes) == sorted(MODES), contestant.name
-
-
-async def test_rerunning_one_contestant_keeps_the_others_and_names_both_runs(race):
-    await race(lambda _: 10)
-    result = await race(lambda _: 60, only=["baton"])
-    assert rates(result) == {each.name: 10 for each in CONTESTANTS} | {"Baton": 60}
-    assert [run["options"]["only"] for run in result.runs] == [["baton"], EVERYONE]
-
-
-async def test_an_interrupted_race_resumes_with_the_missing_heats(race):
-    heats = iter([10, 10, 10])
-
-    def failing(_name):
-        return next(heats, None) or pytest.fail("interrupted")
-
-    with pytest.raises(pytest.fail.Exception):
-        await race(failing, only=["baton"], modes=["defaults", "relaxed"])
-    result = await race(lambda _: 30, only=["baton"], modes=["defaults", "relaxed"], resume=True)
-    found = [standings.values_of(row, "chain_per_s") for row in result.figures["rows"]]
-    assert found == [[10, 30], [10, 10]]
-
-
-async def test_baton_is_judged_against_the_best_engine(race):
-    result = await race(lambda name: {"Baton": 100, "Temporal": 25}.get(name, 10))
-    verdict = result.verdicts[0]
-    assert "Temporal" in verdict["what"]
-    assert (verdict["measured"], verdict["met"]) == (4, False)
+async def test_each_target_sets_its_sort_of_tool_against_the_best_of_its_rivals(race):
+    figures = {"baton": 100, "baton-repeatable": 2, "restate": 40, "dbos": 4, "temporal": 25}
+    result, _ = await race(figures | {"loop": 20})
+    found = [(each["what"], each["measured"], each["met"]) for each in result.verdicts]
+    assert found[::2] == [
+        ("Chain, tools safe to repeat: throughput over that of Restate", 0.05, False),
+        ("Chain, default tools: throughput over that of Temporal, the best of 4", 4, True),
+        ("Chain, default tools: CPU over that of the bare loop", 5, False),
+        ("Chain, tools safe to repeat: CPU over that of the bare loop", 0.1, True),
+        ("Chain, default tools: latency over that of DBOS, the best of 5", 25, False),
+        ("Chain, tools safe to repeat: latency over that of DBOS, the best of 5", 0.5, True),
+    ]
+    assert all(what.startswith("Diamond") for what, *_ in found[1::2])
+    assert "| Baton | 100 | 100 | 100 |" in result.tables["headline"]
+    labels = [each.text for each in ElementTree.fromstring(chart(result.figures))]
+    assert (labels.count("Restate"), labels.count("40")) == (1, len(WORKLOADS))
 
 
 async def test_a_target_has_no_verdict_while_a_rival_is_missing(race):
-    result = await race(lambda _: 10, only=["baton", "dbos", "langgraph"])
+    result, _ = await race({}, only=["baton", "dbos", "langgraph", "celery", "loop-synced"])
     assert result.verdicts == []
+
+
+@pytest.mark.parametrize("flags", [{}, {"only": EVERYONE[1:]}, {"workloads": ["chain"]}])
+async def test_only_a_whole_race_replaces_the_published_one(race, flags):
+    _, folder = await race({}, **flags)
+    assert (folder == results.RESULTS) == (not flags)
