@@ -8,13 +8,14 @@ from itertools import compress
 from typing import TypeVar
 from urllib.parse import unquote
 
-from fastapi import FastAPI
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
+from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
-from starlette.routing import compile_path
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route, compile_path
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from baton.broker.mesh import Mesh
@@ -49,22 +50,22 @@ _REFUSALS = {404: Code.NOT_FOUND, 413: Code.LIMIT_EXCEEDED}
 
 def http_app(
     mesh: Mesh, operations: Sequence[Operation], keyring: Keyring, offloader: Offloader
-) -> FastAPI:
+) -> Starlette:
     """The routes under /v1, their description at /openapi.json, the console and the probes."""
     settings = mesh.settings.gateway
-    # FastAPI's documentation pages load their scripts from a CDN.
-    app = FastAPI(routes=[*probes(mesh)], docs_url=None, redoc_url=None, redirect_slashes=False)
     served = [operation.route for operation in operations if operation.route]
-    app.openapi = cache(lambda: openapi_document(served))  # type: ignore[method-assign]
-    app.add_middleware(_keep_paths_escaped)
-    app.exception_handler(HTTPException)(_refuse)
+    described = cache(lambda: JSONResponse(openapi_document(served)))
+    routes = [*probes(mesh), Route("/openapi.json", lambda _: described())]
     for operation in operations:
-        if route := operation.route:
-            handler = _Handler(operation, route, settings, offloader)
-            app.add_route(route.path, handler.respond, [route.verb])
-    app.router.routes.extend(console_routes())
+        if rule := operation.route:
+            handler = _Handler(operation, rule, settings, offloader)
+            routes.append(Route(rule.path, handler.respond, methods=[rule.verb]))
+    routes += console_routes()
     if not mesh.settings.workers.http:
-        app.router.routes.append(metrics_route(mesh, partial(_unless_reader, keyring, settings)))
+        routes.append(metrics_route(mesh, partial(_unless_reader, keyring, settings)))
+    app = Starlette(routes=routes, middleware=[Middleware(_keep_paths_escaped)])
+    app.add_exception_handler(HTTPException, _refuse)  # type: ignore[arg-type]
+    app.router.redirect_slashes = False
     return app
 
 
