@@ -65,7 +65,7 @@ async def test_trials_are_chosen_paired_and_grouped_by_score(start_stack, tmp_pa
     assert {turns[0]["content"]: reward for turns, reward in rewards} == {"1": 1, "3": 3, "x": 0}
     assert [results[each]["scores"] for each in first["task_ids"]] == first["scores"]
     assert (second["index"], second["trials"], second["rewards"]) == (1, [0, 1, 2], [2, 2, 2])
-    with pytest.raises(BatonError, match="give --score: the batch has size, odd"):
+    with pytest.raises(BatonError, match=r"\(--score\): the batch has size, odd"):
         await export("groups")
     with pytest.raises(BatonError, match="no score 'sise'"):
         await export("pairs", score="sise")

@@ -24,6 +24,7 @@ from baton.broker.methods import FORGET
 from baton.broker.tasks import remains
 from baton.core import ids, limits
 from baton.core.errors import BatonError, Code
+from baton.core.lists import batched
 from baton.mesh.v1.call_pb2 import Origin
 from baton.records.database import Database
 from baton.records.outbox import withdraw
@@ -130,8 +131,7 @@ class Deletion:
             await connection.execute(drafts.delete().where(by_own))
         origin = Origin(tenant=tally.tenant, submitted_at=time.time())
         for namespace, entry_ids in found.items():
-            for start in range(0, len(entry_ids), limits.MAX_ENTRIES_PER_CALL):
-                some = entry_ids[start : start + limits.MAX_ENTRIES_PER_CALL]
+            for some in batched(entry_ids, limits.MAX_ENTRIES_PER_CALL):
                 request = ForgetRequest(namespace=namespace, ids=some)
                 await self._mesh.call(FORGET, request, origin, wait_for_ready=False)
 
@@ -161,8 +161,8 @@ class Deletion:
         keys, own = list(among), set[str]()
         query = sa.select(tasks.c.key, tasks.c.tenant, tasks.c.batch_id)
         async with self._database.connect() as connection:
-            for start in range(0, len(keys), CHUNK):
-                some = query.where(tasks.c.key.in_(keys[start : start + CHUNK]))
+            for chunk in batched(keys, CHUNK):
+                some = query.where(tasks.c.key.in_(chunk))
                 found = await connection.execute(some)
                 own |= {key for key, *name in found if tuple(name) == tally.name}
         return own

@@ -13,6 +13,7 @@ from baton.client.views import Batch
 from baton.client.work import Workflow, WorkOptions, batch_budget_of, prepare
 from baton.core import limits
 from baton.core.jsonvalue import Json
+from baton.core.lists import listed
 from baton.formats.api_json import number_of
 from baton.v1 import batch_service_pb2 as api
 
@@ -93,7 +94,7 @@ class BatchCalls(Calls):
         ended are left out. The other options filter and sort them by a `score`, which need not be
         named if there is only one. With those, no row comes until the batch has come to rest.
         """
-        states = [states] if isinstance(states, str) else states
+        states = listed(states)
         numbers = [end_number(state) for state in states]
         request = api.ListResultsRequest(
             score=score or "",

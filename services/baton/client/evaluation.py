@@ -12,6 +12,7 @@ from baton.client.workflows import WorkflowCalls
 from baton.core import jsonvalue, limits
 from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
+from baton.core.lists import listed
 from baton.formats.training import Trajectories
 from baton.scores.export import Export, Line, Shape, Trial
 from baton.v1.batch_service_pb2 import ListResultsRequest
@@ -62,8 +63,7 @@ class EvaluationCalls(BatchCalls, WorkflowCalls):
         trl: bool = False,
     ) -> AsyncIterator[Line]:
         """The lines that `baton export` writes: "conversations", "pairs" or "groups"."""
-        steps = [steps] if isinstance(steps, str) else steps
-        export = Export(shape, steps, verified, score, min_score, trl)
+        export = Export(shape, listed(steps), verified, score, min_score, trl)
         if export.needs_score:
             export = export.among(await self._score_names(batch_id))
         wanted: list[Result] = []

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from baton.client.calls import Calls
 from baton.client.views import Key, NewKey
+from baton.core.lists import listed
 from baton.formats.api_json import number_of
 from baton.v1 import key_service_pb2 as api
 
@@ -17,8 +18,7 @@ class KeyCalls(Calls):
         self, *, tenant: str = "", name: str = "", roles: Iterable[str] = USUAL_ROLES
     ) -> NewKey:
         """Make a key, by default for the caller's tenant. Its `secret` is never given again."""
-        words = [roles] if isinstance(roles, str) else roles
-        numbers = [number_of(api.Role.DESCRIPTOR, word, "role") for word in words]
+        numbers = [number_of(api.Role.DESCRIPTOR, word, "role") for word in listed(roles)]
         request = api.CreateKeyRequest(tenant=tenant, name=name, roles=numbers)
         return NewKey.of(await self._call(self._keys.CreateKey, request))
 

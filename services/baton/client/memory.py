@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 
 from baton.client.calls import Calls
 from baton.client.views import FoundNotes, MemoryEntry
+from baton.core.lists import batched, listed
 from baton.formats.api_json import number_of
 from baton.v1 import memory_service_pb2 as api
 
@@ -17,12 +18,10 @@ class MemoryCalls(Calls):
         self, notes: Mapping[str, str] | Iterable[str], *, source: str = "", namespace: str = ""
     ) -> list[str]:
         """Keep texts, or texts by key, and return their keys. The same key replaces."""
-        texts = [notes] if isinstance(notes, str) else notes
-        pairs = texts.items() if isinstance(texts, Mapping) else [("", text) for text in texts]
+        pairs = notes.items() if isinstance(notes, Mapping) else [("", t) for t in listed(notes)]
         new = [api.Note(key=key, text=text, source=source) for key, text in pairs]
         keys: list[str] = []
-        for start in range(0, len(new), _NOTES_PER_CALL):
-            some = new[start : start + _NOTES_PER_CALL]
+        for some in batched(new, _NOTES_PER_CALL):
             request = api.AddNotesRequest(namespace=namespace, notes=some)
             keys += (await self._call(self._memory.AddNotes, request)).keys
         return keys
@@ -55,8 +54,8 @@ class MemoryCalls(Calls):
         request = api.ForgetRequest(
             namespace=namespace,
             kind=_kind(kind),
-            ids=[ids] if isinstance(ids, str) else ids,
-            keys=[keys] if isinstance(keys, str) else keys,
+            ids=listed(ids),
+            keys=listed(keys),
             source=source,
             everything=everything,
         )

@@ -3,6 +3,7 @@
 from functools import lru_cache
 from itertools import islice
 from typing import NoReturn
+from urllib.parse import unquote
 
 import jsonschema_rs
 
@@ -41,6 +42,17 @@ def _validator(schema_text: str) -> jsonschema_rs.Validator:
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         cause = str(error)
     raise BatonError(Code.INVALID_WORKFLOW, f"invalid JSON Schema: {cause}")
+
+
+def referent(root: Json, reference: str) -> Json | None:
+    """The part of a schema that a `$ref` names, if that is an object below its top."""
+    if not reference.startswith("#/"):
+        return None
+    for step in unquote(reference).split("/")[1:]:
+        root = root.get(step.replace("~1", "/").replace("~0", "~"))
+        if not isinstance(root, dict):
+            return None
+    return root
 
 
 def refuse_to_fetch(uri: str) -> NoReturn:

@@ -3,6 +3,7 @@
 import json
 
 from baton.core.errors import BatonError, Code
+from baton.core.lists import listed
 
 SAVE_AS_UTF8 = "save it as UTF-8"
 NAME_THE_ENCODING = (
@@ -19,7 +20,7 @@ def codec_for(start: bytes, named: str | None = None) -> str:
 
 def encodings_for(files: int, named: str | list[str] | None) -> list[str | None]:
     """One for each file, from the one that a user names for all of them or for each."""
-    names = [named] if isinstance(named, str) else named or []
+    names = listed(named)
     for name in names:
         try:
             "a".encode(name)

@@ -33,7 +33,7 @@ from baton.functions.direct_calls import divert
 from baton.functions.run import Run, as_json, is_parked
 from baton.functions.watchdog import watch
 from baton.tools.declarations import intercepted
-from baton.tools.failures import describe, user_traceback
+from baton.tools.failures import describe, first_of, user_traceback
 from baton.tools.loading import Loaded
 from baton.tools.workers import inheritance, process_state, programs
 from baton.tools.workers.channel import encode, pack_error, unpack_error
@@ -231,9 +231,7 @@ class Worker:
 
 
 def _failure(error: BaseException) -> BatonError:
-    cause = error
-    while isinstance(cause, BaseExceptionGroup):
-        cause = cause.exceptions[0]
+    cause = first_of(error)
     code = cause.code if isinstance(cause, BatonError) else Code.CODE_FAILED
     return BatonError(code, describe(error), traceback=user_traceback(error))
 

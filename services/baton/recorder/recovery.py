@@ -18,6 +18,7 @@ from baton.broker.jetstream.streams import LEDGERS
 from baton.broker.mesh import Mesh
 from baton.broker.tasks.ledgers import recorder_consumer
 from baton.core import ids, limits
+from baton.core.lists import batched
 from baton.engine import effects, lifetime, protocol
 from baton.engine.effects import Record
 from baton.engine.tree import ROOT
@@ -127,9 +128,9 @@ class Recovery:
             rows = await self._all(sa.select(batch_rows.c.task_id).where(tally.owns, started))
             keys = {task_id: ids.task_key(tally.tenant, task_id) for (task_id,) in rows}
             gone = [task_id for task_id, key in keys.items() if not await self._ledgers.read(key)]
-            for start in range(0, len(gone), limits.MAX_PAGE_SIZE):
+            for some in batched(gone, limits.MAX_PAGE_SIZE):
                 async with changing(self._database, *tally.name) as (connection, locked):
-                    await lose_rows(connection, locked, gone[start:][: limits.MAX_PAGE_SIZE], cause)
+                    await lose_rows(connection, locked, some, cause)
 
     async def _keep_ids_taken(self) -> None:
         """Or a client that submits a recorded task's id again would have it run twice."""

@@ -10,7 +10,6 @@ One recorder does this at a time. If two do for a moment, they merely repeat som
 import asyncio
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import lru_cache
 
 import sqlalchemy as sa
@@ -34,6 +33,7 @@ from baton.records.task_queries import StoredTrail, stored_trails
 from baton.scores.cards import Card, Mark, read_card, still_to_mark
 from baton.scores.history import history_of, read_by, readers_of_history
 from baton.scores.rubric import Rubric, read_rubric, write_rubric
+from baton.system.waiting import wait_at_most
 from baton.v1.batch_service_pb2 import BATCH_STATE_RUNNING
 from baton.v1.chat_pb2 import Usage
 
@@ -71,9 +71,7 @@ class Scorer:
                 sources, pause_s = await self._survey()
                 for source in sources - working.keys():
                     working[source] = group.create_task(self._work_off(source))
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(pause_s):
-                        await self._woken.wait()
+                await wait_at_most(self._woken, pause_s)
 
     @property
     def _is_on_duty(self) -> bool:

@@ -18,6 +18,7 @@ from baton.config.settings import Settings
 from baton.config.webhooks import Webhook
 from baton.records.engines import Location, is_outage
 from baton.records.migrations.upgrade import upgrade
+from baton.system.waiting import Once
 
 if TYPE_CHECKING:  # A slow import, which SQLite can do without.
     from sqlalchemy.dialects import postgresql
@@ -46,7 +47,7 @@ class Database:
         self.engine = location.create_engine()
         self.is_sqlite = location.is_sqlite
         self.location = location
-        self._upgrade: asyncio.Task[None] | None = None
+        self._upgrade = Once(lambda: upgrade(location))
         # SQLite has one writer at a time. Queueing here is fairer than its own sleep and retry.
         self._turn_to_write: AbstractAsyncContextManager[None] = (
             asyncio.Lock() if self.is_sqlite else nullcontext()
@@ -63,7 +64,7 @@ class Database:
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[AsyncConnection]:
         """A connection for reading. Nothing done on it is committed."""
-        await self._ensure_schema()
+        await self._upgrade.result()
         connection = await self.location.connect(self.engine)
         try:
             try:
@@ -78,7 +79,7 @@ class Database:
     @asynccontextmanager
     async def begin(self) -> AsyncIterator[AsyncConnection]:
         """A transaction for writing, durable once the block has ended. Do not nest them."""
-        await self._ensure_schema()
+        await self._upgrade.result()
         async with self._turn_to_write, self.connect() as connection:
             await connection.execution_options(writes=True, database=self)
             async with connection.begin():
@@ -91,18 +92,9 @@ class Database:
                 await connection.execution_options(isolation_level="AUTOCOMMIT")
                 await connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
-    async def _ensure_schema(self) -> None:
-        # Callers share one attempt, or each in turn would sit out the timeout of a dead server.
-        attempt = self._upgrade
-        if attempt is None or (attempt.done() and (attempt.cancelled() or attempt.exception())):
-            attempt = self._upgrade = asyncio.create_task(upgrade(self.location))
-        await asyncio.shield(attempt)
-
     async def close(self) -> None:
         """Close every connection."""
-        if self._upgrade is not None:
-            self._upgrade.cancel()
-            await asyncio.gather(self._upgrade, return_exceptions=True)
+        await self._upgrade.reset()
         await self.engine.dispose()
 
 

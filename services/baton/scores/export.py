@@ -17,6 +17,7 @@ from baton.core.chats import parse_arguments
 from baton.core.errors import UNLUCKY, BatonError, Code
 from baton.core.jsonvalue import Json
 from baton.formats.training import Trajectories, Trajectory, chat_row, group_row, pair_row
+from baton.scores.naming import chosen_score
 
 Shape: TypeAlias = Literal["conversations", "pairs", "groups"]
 Line: TypeAlias = dict[str, Json]
@@ -61,12 +62,7 @@ class Export:
 
     def among(self, names: Collection[str]) -> Self:
         """With its score settled, given those that the batch has."""
-        if self.score in names or (not self.score and len(names) == 1):
-            return replace(self, score=self.score or next(iter(names)))
-        has = f"the batch has {', '.join(names)}" if names else "the batch has no scores"
-        raise _invalid(
-            f"there is no score {self.score!r}: {has}" if self.score else f"give --score: {has}"
-        )
+        return replace(self, score=chosen_score(self.score, names))
 
     @property
     def ranks_trials(self) -> bool:

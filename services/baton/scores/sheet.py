@@ -10,10 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from baton.core import limits
-from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
-from baton.core.problems import suggest
 from baton.scores.cards import card_under, read_card
+from baton.scores.naming import chosen_score
 from baton.scores.rubric import Rubric
 from baton.scores.run import Column, Numbers
 from baton.v1.batch_service_pb2 import SCORE_ORDER_HIGHEST, ListResultsRequest
@@ -66,7 +65,8 @@ class Sheet:
         """The first of the results asked for, from that place on."""
         if not len(self):
             return []
-        values, positions = self._column(self._named(request.score)), np.asarray(self._positions)
+        values = self._column(chosen_score(request.score, self._scores))
+        positions = np.asarray(self._positions)
         ranks = np.zeros(len(self))
         if request.sort:
             signed = -values if request.sort == SCORE_ORDER_HIGHEST else values
@@ -74,14 +74,6 @@ class Sheet:
         wanted = np.isin(self._states, list(states)) & _within(values, request)
         wanted &= (ranks > start[0]) | ((ranks == start[0]) & (positions >= start[1]))
         return [(float(ranks[at]), int(positions[at])) for at in _least(ranks, wanted, size)]
-
-    def _named(self, name: str) -> str:
-        names = list(self._scores)
-        if name in names or (not name and len(names) == 1):
-            return name or names[0]
-        problem = f"there is no score {name[:200]!r}" if name else "name a score"
-        hint = suggest(name[:200], names) or f"; the batch has {', '.join(names) or 'none'}"
-        raise BatonError(Code.INVALID_INPUT, problem + hint)
 
     def _column(self, name: str) -> Column:
         """A task that failed scores 0, even on a score that its workflow never came to set."""

@@ -16,6 +16,7 @@ from typing import Self
 
 from baton.core import numbers
 from baton.core.jsonvalue import Json
+from baton.core.schemas import referent
 
 DECIMAL_FORMAT = "decimal"
 """The `format` of text that a tool reads as an exact number."""
@@ -147,9 +148,7 @@ def _options(schema: Json, root: Json, depth: int = 0) -> Iterator[Json]:
     elif "type" in schema:
         yield schema
     elif isinstance(reference := schema.get("$ref"), str):
-        target = root
-        for name in reference.split("/")[1:]:
-            target = target.get(name) if isinstance(target, dict) else None
+        target = root if reference == "#" else referent(root, reference)
         yield from _options(target, root, depth + 1)
     elif isinstance(
         choices := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf"), list

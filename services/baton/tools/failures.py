@@ -48,9 +48,13 @@ def failure_of(tool: str, error: BaseException, traceback: str = "") -> BatonErr
     return BatonError(code, f"{tool} failed: {describe(error)}", traceback=traceback)
 
 
+def first_of(error: BaseException) -> BaseException:
+    """The error itself, or the first within a group."""
+    return first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
 def describe(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = first_of(error)
     if isinstance(error, BatonError):
         return error.message
     with suppress(Exception):  # Its `__str__` is user code too.

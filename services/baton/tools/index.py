@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any
 
 from baton.core import jsonvalue, limits
+from baton.core.lists import batched
 from baton.tools.tool import ToolSpec
 
 Embed = Callable[[Sequence[str]], Awaitable[Any]]
@@ -55,8 +56,7 @@ class ToolIndex:
             self._vectors = {texts[0]: first}
         known = self._vectors
         new = [text for text in dict.fromkeys(texts) if text not in known]
-        for start in range(0, len(new), _BATCH_TEXTS):
-            batch = new[start : start + _BATCH_TEXTS]
+        for batch in batched(new, _BATCH_TEXTS):
             known.update(zip(batch, np.asarray(await embed(batch), dtype=np.float32), strict=True))
         scores = np.stack([known[text] for text in texts]) @ wanted
         return [candidates[index] for index in np.argsort(-scores, kind="stable")[:k]]

@@ -15,6 +15,7 @@ from baton.batches.reuse.relatives import Family
 from baton.batches.reuse.twins import EARLIER, WENT_WELL, Page
 from baton.batches.tally import StoredRow, Tally
 from baton.core import limits
+from baton.core.lists import batched
 from baton.records.tables.batches import RowState, batch_rows
 
 _ROWS_AT_ONCE = 256
@@ -50,8 +51,8 @@ async def _cohorts(
     """By task id."""
     earlier = {task_id: set[tuple[int, str]]() for task_id in task_ids}
     runs = sa.select(batch_rows.c.task_id, *EARLIER.c["batch", "state"])
-    for start in range(0, len(task_ids), _ROWS_AT_ONCE):
-        page = await Page.of(connection, tally, task_ids[start : start + _ROWS_AT_ONCE])
+    for some in batched(task_ids, _ROWS_AT_ONCE):
+        page = await Page.of(connection, tally, some)
         for link in page.twins, page.replaced:
             for task_id, batch, state in await connection.execute(runs.where(link(family.members))):
                 if state in WENT_WELL:

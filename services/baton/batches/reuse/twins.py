@@ -18,6 +18,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from baton.batches.reuse.relatives import Family, Relative
 from baton.batches.tally import StoredRow, Tally
 from baton.core import ids, jsonvalue, limits
+from baton.core.lists import batched
 from baton.formats.tabular.row import folded
 from baton.records.tables.batches import RowState, batch_rows, unindexed
 from baton.records.tables.tasks import tasks
@@ -148,8 +149,8 @@ async def _runs(
 ) -> Mapping[str, list[Run]]:
     keys = [ids.task_key(tally.tenant, pair.task_id) for pair in pairs]
     recorded: dict[str, StoredRow] = {}
-    for start in range(0, len(keys), limits.MAX_PAGE_SIZE):
-        page = tasks.c.key.in_(keys[start : start + limits.MAX_PAGE_SIZE])
+    for some in batched(keys, limits.MAX_PAGE_SIZE):
+        page = tasks.c.key.in_(some)
         records = sa.select(*tasks.c["key", "run", "state", "submitted_at_s"]).where(page)
         recorded |= {task.key: task for task in await connection.execute(records)}
     runs, members = defaultdict[str, list[Run]](list), family.members

@@ -11,7 +11,9 @@ from baton.client.rows import Encoding, Rows, RowSource, Sheet
 from baton.client.tuning.drafts import Asker, Draft, askers_in
 from baton.client.work import Workflow, prepare
 from baton.core.errors import BatonError, Code
+from baton.core.lists import listed
 from baton.core.problems import suggest
+from baton.scores.naming import chosen_score
 
 SPENDING = ("model_calls", "tokens", "cost")
 """What a budget can limit."""
@@ -78,7 +80,7 @@ class Request:
         self.budget = _budget(options.get("budget") or {})
         self.output = _writable(options.get("output"))
         self.routing = _routing(options)
-        self.askers = [] if self.routing else self._askers(_listed(options.get("steps")))
+        self.askers = [] if self.routing else self._askers(listed(options.get("steps")))
         self.rounds = options.get("rounds") or max(_LEAST_ROUNDS, 2 * len(self.askers))
         limit, encoding = options.get("limit"), options.get("encoding")
         self.source = RowSource(prepared, rows, limit, encoding, sheet=options.get("sheet"))
@@ -90,15 +92,11 @@ class Request:
 
     def _score(self, name: str | None) -> str:
         plan = self.prepared.plan
-        names = list(plan.scores)
-        if name in names or (name and plan.functions):  # A Python step may set its own.
-            return str(name)
-        if not names:
+        if name and plan.functions:  # A Python step may set its own.
+            return name
+        if not plan.scores:
             _refuse("the workflow has no `scores`, so nothing would say what is better")
-        if name or len(names) > 1:
-            missing = f"there is no score named {name!r}; " if name else ""
-            _refuse(f"{missing}give --score, with one of: {', '.join(names)}")
-        return names[0]
+        return chosen_score(name, plan.scores, "workflow")
 
     def _askers(self, names: Sequence[str]) -> list[Asker]:
         """A speaker must be named, since one that plays the customer could learn to be easy."""
@@ -119,21 +117,17 @@ def _routing(options: TuneOptions) -> Routing | None:
         return None
     if given & {"steps", "rounds", "model", "proposer"}:
         _refuse("--models changes no prompt, and takes no --step, --rounds, --model or --proposer")
-    models = [name.strip() for each in _listed(options["models"]) for name in each.split(",")]
+    models = [name.strip() for each in listed(options["models"]) for name in each.split(",")]
     if len(models) != 2 or len({*filter(None, models)}) != 2:
         _refuse("--models names two models, the cheaper first, as in small,large")
     shares = {k: v for k in ("keep", "confidence") if (v := options.get(k)) is not None}
-    by = [name.removeprefix("input.") for name in _listed(options.get("by"))]
+    by = [name.removeprefix("input.") for name in listed(options.get("by"))]
     wanted = Routing(*models)._replace(by=by, **shares)  # type: ignore[arg-type]
     if not 0 < wanted.keep <= 1:
         _refuse("--keep is a share above 0 and at most 1, such as 0.95")
     if not 0.5 <= wanted.confidence < 1:
         _refuse("--confidence is at least 0.5 and below 1")
     return wanted
-
-
-def _listed(names: Sequence[str] | None) -> Sequence[str]:
-    return [names] if isinstance(names, str) else names or ()
 
 
 def _budget(limits: Mapping[str, float]) -> Mapping[str, float]:

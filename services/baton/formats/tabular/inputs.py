@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 
 from baton.core.errors import BatonError, Code
+from baton.core.lists import listed
 from baton.core.sources import with_sheet
 from baton.formats.encoding import encodings_for
 from baton.formats.storage.places import FileSet, Place, locate, reading
@@ -116,7 +117,7 @@ def inputs_named(
     sheet: str | list[str] | None,
 ) -> list[Input]:
     """`encoding` and `sheet` are each one for all of them, or one for each."""
-    sheets: list[str | None] = [sheet] if isinstance(sheet, str) else [*(sheet or ())] or [None]
+    sheets: list[str | None] = [*listed(sheet)] or [None]
     if len(sheets) == 1:
         sheets *= len(names)
     elif len(sheets) != len(names):

@@ -103,10 +103,9 @@ def write_results(
 
 def replace_file(target: Path, content: bytes, sources: Iterable[Path]) -> None:
     """Write something else that quotes those files' rows, as safely and privately as results."""
-    in_place = target.exists() and not target.is_file()
     with (
         _writing(str(target)),
-        target.open("wb") if in_place else _replacing(target, sources) as file,
+        target.open("wb") if _is_special(target) else _replacing(target, sources) as file,
     ):
         file.write(content)
 

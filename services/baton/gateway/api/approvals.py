@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 
 from baton.batches.tally import find_tally
 from baton.core.errors import BatonError, Code
+from baton.core.lists import batched
 from baton.records import task_queries
 from baton.records.database import Database
 from baton.records.paging import bad_token
@@ -46,8 +47,8 @@ async def decide_page(
         else:
             response.decided[question.tool] += 1
 
-    for start in range(0, len(chosen), _AT_ONCE):
-        await asyncio.gather(*map(decide, chosen[start : start + _AT_ONCE]))
+    for some in batched(chosen, _AT_ONCE):
+        await asyncio.gather(*map(decide, some))
     return response
 
 

@@ -7,6 +7,7 @@ from typing import TypeVar, TypeVarTuple
 
 from cachetools import LRUCache
 
+from baton.broker.deadline import api_deadline
 from baton.core import ids, limits
 from baton.core.errors import BatonError, Code
 from baton.formats.linking import Registered, WorkflowText
@@ -39,6 +40,7 @@ class Assignments:
             4 * limits.MAX_PLAN_BYTES, getsizeof=_size_of
         )
 
+    @api_deadline()
     async def of(self, tenant: str, work: Work, *, registering: str = "") -> Assignment:
         """With the present text of each registered workflow, which later versions leave alone.
 
@@ -55,6 +57,7 @@ class Assignments:
                 _check_extent(found)
         return result
 
+    @api_deadline()
     async def outline_of(self, tenant: str, work: Work) -> Outline:
         """A workflow's outline, if it is valid with the present models and tools."""
         assignment = await self.of(tenant, work)

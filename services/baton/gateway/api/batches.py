@@ -9,7 +9,6 @@ from baton.batches.lifecycle import Lifecycle
 from baton.batches.release.releaser import Releaser
 from baton.batches.sheets import Sheets
 from baton.batches.tally import Tally, changing, find_tally, unfinished_rows
-from baton.broker.deadline import api_deadline
 from baton.core import limits
 from baton.core.errors import BatonError, Code
 from baton.gateway.api.assignments import Assignments
@@ -80,8 +79,7 @@ class BatchApi:
     async def create_batch(
         self, caller: Caller, request: api.CreateBatchRequest
     ) -> api.CreateBatchResponse:
-        async with api_deadline():
-            assignment = await self._assignments.of(caller.tenant, request.work)
+        assignment = await self._assignments.of(caller.tenant, request.work)
         opened = await self._lifecycle.open(caller.tenant, request, assignment)
         _shown(caller, opened.batch)
         return opened
@@ -208,8 +206,7 @@ class BatchApi:
     ) -> api.RetryBatchResponse:
         assignment = None
         if request.HasField("work"):
-            async with api_deadline():
-                assignment = await self._assignments.of(caller.tenant, request.work)
+            assignment = await self._assignments.of(caller.tenant, request.work)
         batch = await self._lifecycle.retry(
             caller.tenant, request.batch_id, assignment, request.model
         )
@@ -219,8 +216,7 @@ class BatchApi:
     async def score_batch(
         self, caller: Caller, request: api.ScoreBatchRequest
     ) -> api.ScoreBatchResponse:
-        async with api_deadline():
-            assignment = await self._assignments.of(caller.tenant, request.work)
+        assignment = await self._assignments.of(caller.tenant, request.work)
         batch = await self._lifecycle.score(caller.tenant, request.batch_id, assignment)
         return api.ScoreBatchResponse(batch=_shown(caller, batch))
 

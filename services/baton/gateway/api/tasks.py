@@ -56,8 +56,7 @@ class TaskApi:
     async def submit_task(
         self, caller: Caller, request: api.SubmitTaskRequest
     ) -> api.SubmitTaskResponse:
-        async with api_deadline():
-            assignment = await self._assignments.of(caller.tenant, request.work)
+        assignment = await self._assignments.of(caller.tenant, request.work)
         header, blobs = await self._offloader.run(
             task_of, assignment, caller.tenant, request, heavy=is_heavy(request.SerializeToString())
         )

@@ -44,9 +44,8 @@ class WorkflowApi:
         self, caller: Caller, request: api.GetWorkflowInputsRequest
     ) -> api.GetWorkflowInputsResponse:
         found = await workflow_queries.find_workflow(self._database, caller.tenant, request.name)
-        async with api_deadline():
-            work = Work(workflow_name=f"{found.name}@{found.version}")
-            outline = await self._assignments.outline_of(caller.tenant, work)
+        work = Work(workflow_name=f"{found.name}@{found.version}")
+        outline = await self._assignments.outline_of(caller.tenant, work)
         return api.GetWorkflowInputsResponse(
             name=found.name,
             version=found.version,

@@ -28,6 +28,7 @@ from baton.core.errors import BatonError, Code
 from baton.gateway.auth.callers import Caller
 from baton.records.database import Database
 from baton.records.tables.api import api_keys
+from baton.system.waiting import wait_at_most
 
 log = structlog.get_logger()
 
@@ -133,8 +134,7 @@ class Keyring:
                 await self._read()
             reading.set()
             await asyncio.sleep(_LEAST_PAUSE_S)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._wanted.wait(), limits.KEY_REFRESH_S)
+            await wait_at_most(self._wanted, limits.KEY_REFRESH_S)
 
     def _holder(self, digest: bytes | None) -> Caller:
         if digest is None:

@@ -13,6 +13,7 @@ from baton.batches.tally import unfinished_rows
 from baton.config.access import TenantLimits
 from baton.config.settings import GatewaySettings
 from baton.core.errors import BatonError, Code
+from baton.core.lists import batched
 from baton.records.database import Database
 from baton.records.tables.batches import batches
 from baton.records.tables.tasks import tasks
@@ -132,8 +133,8 @@ class Backlogs:
         )
         async with self._database.connect() as connection:
             # In this order, a task that is recorded meanwhile counts twice, not never.
-            for start in range(0, len(keys), _KEYS_PER_QUERY):
-                among = tasks.c.key.in_(keys[start : start + _KEYS_PER_QUERY])
+            for some in batched(keys, _KEYS_PER_QUERY):
+                among = tasks.c.key.in_(some)
                 found.update(await connection.scalars(sa.select(tasks.c.key).where(among)))
             summaries = map(Batch.FromString, await connection.scalars(open_batches))
             rows = sum(map(unfinished_rows, summaries))

@@ -8,7 +8,6 @@ from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Self
 
-from baton.broker.deadline import api_deadline
 from baton.broker.mesh import Mesh
 from baton.core import ids, jsonvalue, limits, schemas
 from baton.core.errors import BatonError, Code
@@ -145,8 +144,7 @@ class Replies:
         if split_reference(model):
             raise BatonError(Code.NOT_FOUND, f"no workflow is registered as {model!r}")
         work = Work(workflow_name=model)
-        async with api_deadline():
-            outline = await self._assignments.outline_of(caller.tenant, work)
+        outline = await self._assignments.outline_of(caller.tenant, work)
         if others := [f"input.{name}" for name in outline.required_fields if name != "messages"]:
             message = f"model: {model} needs {', '.join(others)}, and a chat gives input.messages"
             raise BatonError(Code.INVALID_INPUT, message)

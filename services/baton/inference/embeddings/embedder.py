@@ -2,11 +2,11 @@
 
 import asyncio
 from collections.abc import Sequence
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from baton.config.models import EmbeddingSettings, located
+from baton.core.lists import batched
 from baton.worker.slots import Slots
 
 if TYPE_CHECKING:
@@ -39,9 +39,8 @@ class LocalEmbedder:
 
     async def embed(self, texts: Sequence[str], tenant: str = "") -> list[bytes]:
         vectors = []
-        remaining = iter(texts)
         # In turns, so that a query does not wait for the whole of an import.
-        while some := list(islice(remaining, _TEXTS_PER_TURN)):
+        for some in batched(texts, _TEXTS_PER_TURN):
             async with self._turn.holding(tenant):
                 vectors += await asyncio.to_thread(self._embed, some)
         return vectors
@@ -49,7 +48,7 @@ class LocalEmbedder:
     async def close(self) -> None:
         self._encoder = None
 
-    def _embed(self, texts: list[str]) -> list[bytes]:
+    def _embed(self, texts: Sequence[str]) -> list[bytes]:
         from baton.inference.embeddings.encoders import SentenceEncoder
 
         encoder = self._encoder = self._encoder or SentenceEncoder(self._model)

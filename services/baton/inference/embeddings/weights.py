@@ -12,6 +12,7 @@ from baton.broker.jetstream.streams import CATALOGUE
 from baton.core import ids
 from baton.core.errors import BatonError, Code
 from baton.core.limits import TRITON_TEXTS_PER_REQUEST
+from baton.core.lists import batched
 from baton.inference.embeddings.embedder import Embedder
 from baton.mesh.v1.inference_pb2 import EmbedResponse
 
@@ -30,10 +31,9 @@ class Weights:
         self._probes: dict[int, bytes] = {}
 
     async def embed(self, texts: Sequence[str], tenant: str) -> EmbedResponse:
-        response, size = EmbedResponse(), TRITON_TEXTS_PER_REQUEST - 1
-        for start in range(0, len(texts) or 1, size):
-            asked = [_PROBE, *texts[start : start + size]]
-            probe, *vectors = await self._embedder.embed(asked, tenant)
+        response = EmbedResponse()
+        for some in batched(texts, TRITON_TEXTS_PER_REQUEST - 1) if texts else [()]:
+            probe, *vectors = await self._embedder.embed([_PROBE, *some], tenant)
             name = await self._name_of(probe)
             if response.model not in ("", name):
                 raise BatonError(Code.UNAVAILABLE, "the embedding model's weights are changing")

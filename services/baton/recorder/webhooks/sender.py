@@ -7,7 +7,7 @@ in flight and loses none. One recorder sends at a time. If two do briefly, some 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ from baton.recorder.webhooks.receiver import Receiver, Reply, Verdict, open_rece
 from baton.records.database import Database
 from baton.records.outbox import withdraw
 from baton.records.tables.webhooks import outbox
+from baton.system.waiting import wait_at_most
 
 log = structlog.get_logger()
 
@@ -83,9 +84,7 @@ class Sender:
                     log.exception("a webhook's events could not be read", webhook=self._name)
                 if not (self._posts or self._woken.is_set()):
                     self._idle.set()
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_POLL_S):
-                        await self._woken.wait()
+                await wait_at_most(self._woken, _POLL_S)
         finally:
             self._meter.show_backlog(0, 0)
             for post in self._posts.values():
@@ -95,9 +94,7 @@ class Sender:
         """Send what is due, if that is quick. A command's last events would otherwise wait."""
         self._idle.clear()
         self.wake()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(limits.RECORDER_CATCH_UP_S):
-                await self._idle.wait()
+        await wait_at_most(self._idle, limits.RECORDER_CATCH_UP_S)
 
     async def _advance(self) -> None:
         await self._settle([event for event, post in self._posts.items() if post.done()])

@@ -24,6 +24,7 @@ from baton.config.proxies import proxy_for
 from baton.config.tools import McpServer
 from baton.core import limits
 from baton.core.errors import BatonError, Code
+from baton.tools.failures import first_of
 from baton.tools.secrets import Secrets, expand, proxy_variables
 
 log = structlog.get_logger()
@@ -83,10 +84,9 @@ class McpConnection:
                 self._settled.set()
                 await self._closing.wait()
         except Exception as error:  # noqa: BLE001 - the edge of this task; callers get the cause
-            while isinstance(error, ExceptionGroup):
-                error = error.exceptions[0]
+            cause = first_of(error)
             late = f"no answer within {limits.MCP_CONNECT_TIMEOUT_S:g} s"
-            self._cause = late if self._deadline.expired() else str(error) or type(error).__name__
+            self._cause = late if self._deadline.expired() else str(cause) or type(cause).__name__
         finally:
             self._client = None
             self._settled.set()

@@ -19,6 +19,7 @@ from baton.inference.backends.tool_use import constrain_tool_use, read_tool_use
 from baton.inference.credentials import authorization
 from baton.inference.translation import translated
 from baton.system.cores import usable_cores
+from baton.system.waiting import Once
 
 SLOTS = 2
 """Calls generated together. Each has a whole context of its own, so more would cost gigabytes."""
@@ -43,8 +44,7 @@ class LocalBackend:
     """
 
     def __init__(self, settings: ModelSettings) -> None:
-        self._settings = settings
-        self._starting: asyncio.Task[_LlamaServer] | None = None
+        self._server = Once(lambda: _start(settings))
 
     async def generate(self, prompt: Prompt) -> Completion:
         if any(map(has_media, prompt.messages)):
@@ -59,20 +59,12 @@ class LocalBackend:
         return read_tool_use(prompt, await server.client.generate(constrain_tool_use(prompt)))
 
     async def close(self) -> None:
-        starting, self._starting = self._starting, None
-        if starting is None:
-            return
-        starting.cancel()
-        [server] = await asyncio.gather(starting, return_exceptions=True)
-        if isinstance(server, _LlamaServer):
+        if server := await self._server.reset():
             await server.client.close()
             await _stop(server.process)
 
     async def _running_server(self) -> _LlamaServer:
-        if self._starting is None or (self._starting.done() and self._starting.exception()):
-            self._starting = asyncio.create_task(_start(self._settings))
-        # Shielded, so that one caller giving up does not abandon a download that others await.
-        server = await asyncio.shield(self._starting)
+        server = await self._server.result()
         if server.process.returncode is not None:
             await self.close()
             raise Outage(f"llama.cpp ended with status {server.process.returncode}")

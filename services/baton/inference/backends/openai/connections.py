@@ -19,7 +19,6 @@ from baton.system.retry_after import seconds_until
 
 _KEEPALIVE_IDLE_S = 30
 _PROXY_WANTS_PASSWORD = 407
-# The second is the most that every release of macOS allows.
 
 
 @dataclass(frozen=True, slots=True)

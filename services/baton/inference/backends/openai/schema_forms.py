@@ -7,9 +7,9 @@ constrained output could call no tool.
 
 from collections.abc import Callable
 from functools import partial
-from urllib.parse import unquote
 
 from baton.core.jsonvalue import Json, dumps
+from baton.core.schemas import referent
 
 _NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _LISTED_SCHEMAS = ("anyOf", "oneOf", "allOf", "prefixItems")
@@ -46,7 +46,7 @@ def inlined(schema: Json) -> Json:
         if not isinstance(reference := node.get("$ref"), str):
             return map_children(node, partial(inline, within=within))
         references += 1
-        target = _resolve(schema, reference)
+        target = referent(schema, reference)
         beside = {key: value for key, value in node.items() if key != "$ref"}
         too_many = references > _MOST_INLINED or len(within) >= _DEEPEST_INLINED
         if target is None or reference in within or beside.keys() - _ANNOTATIONS or too_many:
@@ -106,13 +106,3 @@ def map_children(node: dict[str, Json], change: Callable[[Json], Json]) -> dict[
         elif key in _SINGLE_SCHEMAS:
             changed[key] = change(value)
     return changed
-
-
-def _resolve(root: Json, reference: str) -> Json | None:
-    if not reference.startswith("#/"):
-        return None
-    for step in unquote(reference).split("/")[1:]:
-        root = root.get(step.replace("~1", "/").replace("~0", "~"))
-        if not isinstance(root, dict):
-            return None
-    return root

@@ -11,6 +11,7 @@ from baton.core import jsonvalue, limits
 from baton.core.chats import has_media
 from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
+from baton.core.lists import listed
 from baton.inference import quirks
 from baton.inference.backend import Completion, Finish, Misconfigured, Prompt
 from baton.inference.backends.prompted import describe_schema, describe_tools
@@ -28,6 +29,7 @@ from baton.inference.backends.triton.replies import read_reply
 from baton.inference.backends.triton.streams import LiveReply, read_stream
 from baton.inference.backends.triton.tokenizer import Tokenizer, load_tokenizer
 from baton.inference.translation import translated
+from baton.system.waiting import Once
 
 log = structlog.get_logger()
 
@@ -43,7 +45,7 @@ class TritonBackend:
         self._settings = settings
         self._model = TritonModel(url, settings.model, settings.api_key_env)
         self._accepted_dialect: Dialect | None = None
-        self._loading: asyncio.Task[Tokenizer] | None = None
+        self._tokenizer = Once(lambda: asyncio.to_thread(load_tokenizer, settings.tokenizer or ""))
         self._warned_of_refused_guide = False
 
     async def generate(self, prompt: Prompt) -> Completion:
@@ -53,7 +55,7 @@ class TritonBackend:
                 "the triton back end cannot take images or other media: use `backend: openai`",
             )
         prompt = translated(prompt)
-        tokenizer = await self._tokenizer()
+        tokenizer = await self._tokenizer.result()
         contract = self._recognise(await self._model.inputs())
         await self._check_readable(prompt, contract, tokenizer)
         dialects = sorted(contract.dialects, key=lambda each: each is not self._accepted_dialect)
@@ -77,14 +79,6 @@ class TritonBackend:
     async def close(self) -> None:
         await self._model.close()
 
-    async def _tokenizer(self) -> Tokenizer:
-        source = self._settings.tokenizer
-        assert source
-        if self._loading is None or (self._loading.done() and self._loading.exception()):
-            self._loading = asyncio.create_task(asyncio.to_thread(load_tokenizer, source))
-        # Shielded, so that one caller giving up does not abandon a download that others await.
-        return await asyncio.shield(self._loading)
-
     async def _ask(
         self, prompt: Prompt, guide: Guide | None, dialect: Dialect, tokenizer: Tokenizer
     ) -> Completion:
@@ -103,7 +97,7 @@ class TritonBackend:
         values = dialect(generation, inputs)
         if live and stream:
             responses = self._model.responses(values)
-            outputs = await read_stream(responses, contract, _stop_words(params), live)
+            outputs = await read_stream(responses, contract, listed(params.get("stop")), live)
         else:
             outputs = await self._model.infer(values)
         raw = await _read(outputs, generation, tokenizer)
@@ -228,15 +222,10 @@ async def _read(outputs: Tensors, generation: Generation, tokenizer: Tokenizer) 
         slack = 1 if "num_output_tokens" in outputs else _RECOUNT_SLACK
         cut_off = written >= generation.params["max_tokens"] * slack
         finish = Finish.CUT_OFF if cut_off else Finish.FINISHED
-        text = _without_stop_word(text, _stop_words(generation.params))
+        text = _without_stop_word(text, listed(generation.params.get("stop")))
     return Completion(
         text, finish_reason=reason, finish=finish, input_tokens=read, output_tokens=written
     )
-
-
-def _stop_words(params: Mapping[str, Json]) -> list[str]:
-    stop = params.get("stop", [])
-    return [stop] if isinstance(stop, str) else stop
 
 
 def _without_stop_word(text: str, words: list[str]) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 from baton.config.models import EmbeddingSettings
 from baton.core.errors import BatonError, Code
 from baton.core.limits import TRITON_TEXTS_PER_REQUEST
+from baton.core.lists import batched
 from baton.inference.backend import Misconfigured, Setback
 from baton.inference.backends.triton.client import TritonModel
 
@@ -23,8 +24,8 @@ class TritonEmbedder:
         """A unit-length vector of little-endian float32 for each text."""
         vectors = []
         try:
-            for start in range(0, len(texts), TRITON_TEXTS_PER_REQUEST):
-                vectors += await self._embed_batch(texts[start : start + TRITON_TEXTS_PER_REQUEST])
+            for some in batched(texts, TRITON_TEXTS_PER_REQUEST):
+                vectors += await self._embed_batch(some)
         except Misconfigured as problem:
             raise problem.as_error("embedding", self._url) from None
         except Setback as setback:
