@@ -54,24 +54,21 @@ async def test_a_wide_each_of_large_results_comes_back_whole(start_stack):
     await until(stack.broker_is_clear)
 
 
-@pytest.mark.parametrize(
-    ("on_fail", "state", "output"),
-    [
-        ("skip", "succeeded", [1, None, 3]),
-        ("accept", "succeeded", [1, 2, 3]),
-        ("fail", "failed", None),
-    ],
-)
-async def test_on_fail_applies_to_each_item(start_stack, on_fail, state, output):
+async def test_on_fail_applies_to_each_item(start_stack):
     stack = await start_stack(tools=tools.MODULE)
     step = {"each": "input", "tool": tools.name("echo"), "args": {"value": "{{ item }}"}}
 
-    task = await stack.run(
-        {"map": {**step, "checks": [{"expr": "output != 2"}], "on_fail": on_fail}}, [1, 2, 3]
-    )
+    for on_fail, state, output in (
+        ("skip", "succeeded", [1, None, 3]),
+        ("accept", "succeeded", [1, 2, 3]),
+        ("fail", "failed", None),
+    ):
+        task = await stack.run(
+            {"map": {**step, "checks": [{"expr": "output != 2"}], "on_fail": on_fail}}, [1, 2, 3]
+        )
 
-    assert (task.state, task.output, task.verified) == (state, output, False)
-    assert task.error is None or task.error.step == "map[1]"
+        assert (task.state, task.output, task.verified) == (state, output, False)
+        assert task.error is None or task.error.step == "map[1]"
 
 
 async def test_each_takes_an_empty_list_and_refuses_what_is_no_list(start_stack):
@@ -203,16 +200,7 @@ async def test_a_dialogue_of_three_ends_at_its_turn_limit(start_stack):
     assert last_text(stack.model.requests[1]) == "a: turn 0\n\nb: turn 1"
 
 
-@pytest.mark.parametrize(
-    ("budget", "most_calls"),
-    [
-        ({"model_calls": 5}, 5 + 3),
-        ({"tokens": 20}, 5 + 3),
-        ({"cost": 10}, 5 + 3),
-        ({"steps": 5}, 5),
-    ],
-)
-async def test_a_budget_holds_across_parallel_branches(start_stack, budget, most_calls):
+async def test_a_budget_holds_across_parallel_branches(start_stack):
     stack = await start_stack(lambda _: "one two", services=["gateway", "recorder", "executor"])
     priced = stack.settings.models["default"].model_dump() | {
         "price_per_million_tokens": {"output": 1e6}
@@ -221,16 +209,22 @@ async def test_a_budget_holds_across_parallel_branches(start_stack, budget, most
     await stack.start(["inference"])
     step = {
         "each": "range(100) | list",
-        "prompt": "item {{ item }}",
+        "prompt": "{{ input }} {{ item }}",
         "concurrency": 4,
         "on_fail": "skip",
     }
 
-    task = await stack.run({"map": step}, budget=budget)
+    for key, limit, most_calls in (
+        ("model_calls", 5, 5 + 3),
+        ("tokens", 20, 5 + 3),
+        ("cost", 10, 5 + 3),
+        ("steps", 5, 5),
+    ):
+        task = await stack.run({"map": step}, key, budget={key: limit})
 
-    assert task.error.code == "budget_exceeded"
-    assert f"budget.{next(iter(budget))}" in task.error.message
-    assert len(stack.model.requests) <= most_calls
+        assert task.error.code == "budget_exceeded"
+        assert f"budget.{key}" in task.error.message
+        assert sum(key in last_text(body) for body in stack.model.requests) <= most_calls
 
 
 async def test_a_task_may_use_its_budget_exactly(start_stack):
