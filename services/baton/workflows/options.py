@@ -38,16 +38,12 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
-def _criteria(value: object) -> object:
-    return {"criteria": value} if isinstance(value, str) else value
-
-
-def _expression(value: object) -> object:
-    return {"expr": value} if isinstance(value, str) else value
-
-
-def _by(value: object) -> object:
-    return {"by": value} if isinstance(value, str) else value
+def _short_for(key: str, part: type[BaseModel]) -> BeforeValidator:
+    """Lets a text stand for the part that has it under that key."""
+    return BeforeValidator(
+        lambda value: {key: value} if isinstance(value, str) else value,
+        json_schema_input_type=str | part,
+    )
 
 
 def form_of(value: object) -> str:
@@ -125,7 +121,7 @@ class Judge(Part):
     """The model that judges."""
 
 
-_JudgeOrCriteria = Annotated[Judge, BeforeValidator(_criteria, json_schema_input_type=str | Judge)]
+_JudgeOrCriteria = Annotated[Judge, _short_for("criteria", Judge)]
 
 
 class JudgedSelection(Part):
@@ -201,11 +197,7 @@ class Score(Part):
         return self
 
 
-ScoreOrExpression = Annotated[
-    Score, BeforeValidator(_expression, json_schema_input_type=str | Score)
-]
-
-
+ScoreOrExpression = Annotated[Score, _short_for("expr", Score)]
 _Share = Annotated[float, Field(gt=0, le=1, strict=True)]
 
 
@@ -229,9 +221,7 @@ class Distinct(Part):
     """
 
 
-DistinctOrExpression = Annotated[
-    Distinct, BeforeValidator(_by, json_schema_input_type=str | Distinct)
-]
+DistinctOrExpression = Annotated[Distinct, _short_for("by", Distinct)]
 
 
 class Repeat(Part):

@@ -63,10 +63,10 @@ _NAME_SCHEMAS = {
 
 def ignored_keywords(schema: dict[str, Json]) -> Iterator[Problem]:
     """Each keyword that would have no effect, in a schema that compiles."""
-    txn = jsonschema_rs.validator_cls_for(schema)
+    draft = jsonschema_rs.validator_cls_for(schema)
     for path, part in _parts((), schema):
         for keyword in part:
-            if why := _why_ignored(keyword, part, txn):
+            if why := _why_ignored(keyword, part, draft):
                 yield Problem((*path, keyword), why)
 
 
@@ -84,7 +84,7 @@ def _parts(path: KeyPath, schema: Json) -> Iterator[tuple[KeyPath, dict[str, Jso
                     yield from _parts((*path, keyword, name), each)
 
 
-def _why_ignored(keyword: str, part: dict[str, Json], txn: type) -> str | None:
+def _why_ignored(keyword: str, part: dict[str, Json], draft: type) -> str | None:
     if keyword in _NOTES or keyword.startswith("x-"):
         return None
     if keyword == "nullable":
@@ -92,23 +92,23 @@ def _why_ignored(keyword: str, part: dict[str, Json], txn: type) -> str | None:
     if keyword not in _RULES:
         hint = suggest(keyword, _RULES | _NOTES) or "; fields go under properties"
         return f"is not a keyword that Baton can enforce{hint}"
-    if keyword in _NOT_IN[txn]:
+    if keyword in _NOT_IN[draft]:
         return "has no effect in this draft of JSON Schema, which $schema sets (2020-12 by default)"
-    if "$ref" in part and keyword != "$ref" and _NOT_IN[txn] >= _NOT_IN_7:
+    if "$ref" in part and keyword != "$ref" and _NOT_IN[draft] >= _NOT_IN_7:
         return "has no effect beside $ref in this draft of JSON Schema; take $schema out"
     declared = part.get("type", list(_BY_TYPE))
     types = declared if isinstance(declared, list) else [declared]
     if keyword not in _FOR_ANY_TYPE.union(*(_BY_TYPE.get(str(each), ()) for each in types)):
         return f"has no effect on the type {' or '.join(map(str, types))}"
-    if keyword == "format" and not _knows_format(txn, str(part[keyword])):
+    if keyword == "format" and not _knows_format(draft, str(part[keyword])):
         return f"unknown format {part[keyword]!r}; use one such as date, email or uri, or a pattern"
     return None
 
 
 @lru_cache(maxsize=256)
-def _knows_format(txn: type, name: str) -> bool:
+def _knows_format(draft: type, name: str) -> bool:
     try:
-        txn({"format": name}, validate_formats=True, ignore_unknown_formats=False)
+        draft({"format": name}, validate_formats=True, ignore_unknown_formats=False)
     except jsonschema_rs.ValidationError:
         return False
     return True
