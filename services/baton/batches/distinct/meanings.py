@@ -5,11 +5,19 @@ graph of near neighbours, in memory. It holds one bit for each dimension and onl
 which are then compared by their whole vectors.
 """
 
+import ctypes
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+# USearch exports a C++ library of its own. Unless the system's comes first, the two get mixed, and
+# loading ONNX Runtime afterwards crashes the process.
+with suppress(OSError):
+    ctypes.CDLL("libstdc++.so.6", ctypes.RTLD_GLOBAL)
+
 from usearch.index import Index
 
 Vector: TypeAlias = NDArray[np.float32]

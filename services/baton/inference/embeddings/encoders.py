@@ -4,8 +4,12 @@ A model is named by its hub repository, or by the absolute path of its folder.
 """
 
 import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
+
+# Or merely importing ONNX Runtime makes an id for this machine, and reports to its makers.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import numpy as np
 import onnxruntime
