@@ -30,13 +30,13 @@ def conda_prefix():
 
 def available():
     """Whether `postgres_server` has what it needs."""
-    return _docker_answers() or _find_programs() is not None
+    return docker_answers() or _find_programs() is not None
 
 
 def postgres_server():
     """A context manager that runs a server, and gives its URL without a database's name."""
     password = secrets.token_hex(16)
-    return _in_container(password) if _docker_answers() else _native(password)
+    return _in_container(password) if docker_answers() else _native(password)
 
 
 @contextmanager
@@ -48,6 +48,12 @@ def fresh_database(server_url):
         yield f"{server_url}/{name}"
     finally:
         _execute(server_url, f"DROP DATABASE {name} WITH (FORCE)")
+
+
+def client_program(name):
+    """Such as pg_dump. None if the server's own is not installed, since an older one refuses."""
+    programs = _find_programs()
+    return programs / name if programs and not docker_answers() else None
 
 
 def _execute(server_url, statement):
@@ -63,7 +69,7 @@ def _execute(server_url, statement):
         thread.submit(asyncio.run, execute()).result()
 
 
-def _docker_answers():
+def docker_answers():
     sockets = (Path("/var/run/docker.sock"), Path.home() / ".docker/run/docker.sock")
     configured = "DOCKER_HOST" in os.environ or any(map(os.path.exists, sockets))
     if not (configured and shutil.which("docker")):

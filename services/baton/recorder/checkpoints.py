@@ -80,7 +80,8 @@ class _Checkpointer:
         is_short = self._mesh.settings.nats.replicas == 1 and (
             extent[0] < before.recorded_through or any(map(operator.lt, extent, held.extent))
         )
-        broker_behind = held.number < before.low or is_short
+        is_new = held.began_after(before.low) and held.began_after((await self._read()).high)
+        broker_behind = held.number < before.low or is_short or (is_new and before.low > 0)
         database_behind = held.number > before.high and held.number > (await self._read()).high
         fresh = held._replace(servers=servers, extent=extent)
         is_due = not self._has_checked or extent != held.extent or servers > held.servers
@@ -93,6 +94,8 @@ class _Checkpointer:
                 if broker_behind:
                     fresh = fresh._replace(forgotten=(held.number, before.high + 1))
                     await self._outdate(held)
+                if is_new:
+                    await Recovery(self._mesh, self._database).pause_side_effects()
                 await self._recover(before, broker_behind, database_behind)
                 await self._advance(fresh, confirmed)
         elif is_due and not await self._advance(fresh, revision):
@@ -121,9 +124,9 @@ class _Checkpointer:
                     await rewind_if_ahead(self._bus, consumer)
             await recovery.from_older_broker(before_s=known.recorded_at_s)
             await self._update(checkpoints.update().values(recorded_through=0))
-        else:
-            if database_behind:
-                log.warning("the database is older than NATS: it has lost data, or was restored")
+        if database_behind:
+            log.warning("the database is older than NATS: it has lost data, or was restored")
+        if database_behind or not broker_behind:
             await recovery.from_older_database()
 
     async def _advance(self, held: Checkpoint, revision: int) -> bool:
@@ -131,7 +134,8 @@ class _Checkpointer:
         number = max(time.time_ns() // 1000, held.number + 1, (await self._read()).high + 1)
         raised = checkpoints.update().where(high < number)
         await self._update(raised.values(high=number, recorded_at_s=time.time()))
-        if not await write_checkpoint(self._bus, held._replace(number=number), revision):
+        fresh = held._replace(number=number, first=held.first if held.number else number)
+        if not await write_checkpoint(self._bus, fresh, revision):
             return False
         await self._update(checkpoints.update().where(low < number).values(low=number))
         return True

@@ -29,10 +29,15 @@ from baton.records.tables.batches import RowState, batch_rows, batches
 from baton.records.tables.tasks import questions, tasks, trails
 from baton.steps import program_of
 from baton.tools.catalogue import ToolCatalogue
+from baton.v1.batch_service_pb2 import BATCH_STATE_PAUSED, BATCH_STATE_RUNNING
 from baton.v1.task_pb2 import TASK_STATE_RUNNING
 
 _STARTED = batch_rows.c.state.in_([RowState.RUNNING, RowState.WAITING])
 _STRANDED = (batch_rows.c.state == RowState.QUEUED) & batch_rows.c.stranded
+_MAY_HAVE_RUN = (
+    "NATS has lost all its data. If the database was restored from a backup too, its queued rows "
+    "may have run since. Check what their tools did before you resume it"
+)
 
 
 class Recovery:
@@ -62,6 +67,14 @@ class Recovery:
             if record.state.header.submitted_at <= before_s:
                 await self._settle_stale(record)
         await self._end_those_without_ledgers(NATS_LOST, sa.true(), _STARTED | _STRANDED)
+
+    async def pause_side_effects(self) -> None:
+        """A new broker cannot say how far a batch had got, and the database may be a backup."""
+        is_open = batches.c.state.in_([BATCH_STATE_RUNNING, BATCH_STATE_PAUSED])
+        for seen in map(Tally.of, await self._all(STANDING.where(is_open, batches.c.acts))):
+            async with changing(self._database, *seen.name) as (_, tally):
+                if tally.has_rows_to_start and tally.batch.state == seen.batch.state:
+                    tally.batch.state, tally.batch.pause_reason = BATCH_STATE_PAUSED, _MAY_HAVE_RUN
 
     async def _records(self) -> AsyncIterator[Record]:
         """Those of all ledgers, whose entries then come to the recorders again."""

@@ -30,6 +30,7 @@ from baton.batches.reuse.relatives import Family
 from baton.batches.tally import STANDING, StoredRow, Tally, changing
 from baton.broker.bus import note_wait
 from baton.broker.intake import Watermark
+from baton.broker.jetstream.checkpoints import read_checkpoint
 from baton.broker.mesh import Mesh
 from baton.core import ids, limits
 from baton.core.errors import BatonError
@@ -38,6 +39,7 @@ from baton.engine import lifetime
 from baton.records.database import Database
 from baton.records.losses import SQL_LOST
 from baton.records.tables.batches import RowState, batch_rows, batches
+from baton.records.tables.tasks import checkpoints
 from baton.tools.catalogue import ToolCatalogue
 from baton.v1.batch_service_pb2 import BATCH_STATE_CANCELLED, BATCH_STATE_RUNNING
 
@@ -128,6 +130,8 @@ class Releaser:
 
     async def _release(self, seen: Tally, slots: int) -> int:
         await self._mesh.continuity.require()
+        if seen.acts and await self._awaits_recovery():
+            return 0
         await self._watermark.admit(0)
         async with changing(self._database, *seen.name) as (connection, tally):
             assignment = await read_assignment(connection, tally)
@@ -169,6 +173,12 @@ class Releaser:
         if tally.batch.state == BATCH_STATE_CANCELLED:  # Perhaps before these tasks existed.
             await cancel_tasks(self._mesh, tally.tenant, task_ids)
         return len(task_ids)
+
+    async def _awaits_recovery(self) -> bool:
+        """Whether the database is a backup beside a newer broker, which no recorder has seen."""
+        held, _ = await read_checkpoint(self._mesh.bus)
+        async with self._database.connect() as connection:
+            return held.began_after(await connection.scalar(sa.select(checkpoints.c.high)) or 0)
 
     async def _stamp(
         self,

@@ -41,6 +41,12 @@ class Checkpoint(NamedTuple):
     """When the broker last went back in time, it lost the checkpoints between these two."""
     extent: Sequence[int] = ()
     """How far the streams had got. Each is synced, and copied, apart from the others."""
+    first: int = 0
+    """The number of this broker's first checkpoint."""
+
+    def began_after(self, number: int) -> bool:
+        """Whether this broker is new since a database's checkpoint, and so knows nothing of it."""
+        return self.first > number if self.number else number > 0
 
 
 async def read_checkpoint(bus: Bus) -> tuple[Checkpoint, int]:
