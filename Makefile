@@ -17,7 +17,7 @@ COMPILE = $(UV) pip compile --quiet --universal --python-version 3.11 --no-annot
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^##@/ {print substr($$0, 5)} \
-		/^[a-z-]+:.*## / {printf "  %-20s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+		/^[a-z0-9-]+:.*## / {printf "  %-20s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 setup: $(INSTALLED) ## Create .venv, with the locked versions and Baton itself
 
@@ -29,7 +29,7 @@ triton: triton-install ## Serve a language model and an embedder on Triton, on t
 	infra/triton/serve-cpu.sh
 
 ##@ Check
-.PHONY: lint test test-programs test-install test-demo test-image chaos
+.PHONY: lint test test-programs test-install test-demo test-image chaos e2e
 
 lint: setup ## Check style, types, layers, protos and generated code
 	$(BIN)/ruff check .
@@ -60,6 +60,9 @@ test-image: setup ## Build the image with buildah and run a task in it. Needs ro
 chaos: postgres ## Run 10,000 tasks while everything breaks, then cut a batch's power. Needs root
 	$(BIN)/python -m tests.chaos $(ARGS)
 	$(BIN)/python -m tests.chaos.power_cut
+
+e2e: setup nats-server kubernetes prometheus ## Run the chart on a real node, amid faults. Needs kind, or root and buildah
+	$(BIN)/python -m tests.e2e $(ARGS)
 
 ##@ Regenerate
 .PHONY: proto docs lock bench-lock

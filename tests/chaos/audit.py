@@ -26,8 +26,8 @@ class Findings:
         return {each.name.replace("_", " "): getattr(self, each.name) for each in fields(self)}
 
 
-async def audit(database, count, first_seen, book, approvals):
-    """Findings on the tasks numbered below `count`, and the model calls that they committed.
+async def audit(database, numbers, first_seen, book, approvals):
+    """Findings on the tasks with those numbers, and the model calls that they committed.
 
     `first_seen` is each task's (run, output) when it was first found ended. `approvals` counts how
     often a person had a task's payment made again.
@@ -37,7 +37,7 @@ async def audit(database, count, first_seen, book, approvals):
     for entry in book:
         effects[entry["task"]].append(entry)
     findings = Findings()
-    for task_id in map(str, range(count)):
+    for task_id in map(str, numbers):
         row = rows.get(task_id)
         if row is None or row.ended_at_s is None:
             findings.tasks_lost.append(task_id)

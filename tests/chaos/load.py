@@ -1,6 +1,7 @@
 """Users: they keep tasks in flight, repeat requests that fail, and settle unknown outcomes."""
 
 import asyncio
+import itertools
 import time
 from collections import Counter
 from contextlib import asynccontextmanager, suppress
@@ -23,8 +24,10 @@ _RESUBMIT_EVERY = 10
 
 class Load:
     def __init__(self, client, database, book):
-        self.count = 0
-        """Tasks released so far."""
+        self.released = []
+        """The numbers of the tasks released so far."""
+        self.numbers = itertools.count()
+        """Those of the next ones. A task's number decides its kind."""
         self.first_seen = {}
         self.approvals = Counter()
         self.doubts = set()
@@ -36,9 +39,13 @@ class Load:
 
     def release(self, count):
         """Start on that many more tasks. Gives a future of the moment when all are recorded."""
-        numbers = range(self.count, self.count + count)
-        self.count += count
+        numbers = list(itertools.islice(self.numbers, count))
+        self.released += numbers
         return asyncio.gather(*map(self._see_through, numbers))
+
+    @property
+    def count(self):
+        return len(self.released)
 
     @property
     def in_flight(self):
@@ -55,7 +62,7 @@ class Load:
 
     async def audit(self):
         book = read_book(self._book)
-        return await audit(self._database, self.count, self.first_seen, book, self.approvals)
+        return await audit(self._database, self.released, self.first_seen, book, self.approvals)
 
     async def _see_through(self, number):
         async with self._window:

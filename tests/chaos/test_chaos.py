@@ -51,7 +51,7 @@ async def test_the_audit_finds_each_kind_of_harm(start_stack, tmp_path):
             ends = [
                 event for rows in packed for event in unpack(rows) if event.HasField("step_ended")
             ]
-        findings, _ = await audit(database, 5, {"3": ("another run", "")}, book, Counter())
+        findings, _ = await audit(database, range(5), {"3": ("another run", "")}, book, Counter())
     assert findings == Findings(
         blind_repeats=["1"], mixed_histories=["2"], results_doubled=["3"], tasks_lost=["4"]
     )

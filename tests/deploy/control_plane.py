@@ -1,4 +1,4 @@
-"""A real Kubernetes control plane on loopback. It has no nodes, so pods are made but never run."""
+"""A real Kubernetes control plane on loopback. Until a node joins, pods are made but never run."""
 
 import json
 import secrets
@@ -59,7 +59,7 @@ class Cluster:
 
 
 @contextmanager
-def control_plane(folder):
+def control_plane(folder, controllers="deployment,replicaset,statefulset,serviceaccount"):
     store, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
     port = free_port()
     token, trust = _write_credentials(folder, port)
@@ -82,6 +82,7 @@ def control_plane(folder):
             "kube-apiserver",
             f"--etcd-servers {store} --secure-port {port} --bind-address 127.0.0.1 "
             "--advertise-address 127.0.0.1 --endpoint-reconciler-type none --watch-cache=false "
+            "--kubelet-preferred-address-types InternalIP "
             "--tls-cert-file server.pem --tls-private-key-file server.pem "
             "--token-auth-file tokens.csv --authorization-mode AlwaysAllow --anonymous-auth=false "
             "--service-account-issuer test --service-account-key-file server.pem "
@@ -97,8 +98,7 @@ def control_plane(folder):
         start(
             "kube-controller-manager",
             "--kubeconfig kubeconfig --secure-port 0 --leader-elect=false "
-            "--kube-api-qps 200 --kube-api-burst 200 "
-            "--controllers deployment,replicaset,statefulset,serviceaccount",
+            f"--kube-api-qps 200 --kube-api-burst 200 --controllers {controllers}",
         )
         yield Cluster(api, folder / "kubeconfig")
 

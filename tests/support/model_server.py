@@ -60,8 +60,9 @@ def last_text(body):
 
 
 class ModelServer:
-    def __init__(self, script, api_key):
+    def __init__(self, script, api_key, host="127.0.0.1"):
         self.script = script
+        self.host = host
         self.port = 0
         self.requests = []
         self.metrics = ""
@@ -76,14 +77,15 @@ class ModelServer:
 
     @property
     def url(self):
-        return f"http://127.0.0.1:{self.port}/v1"
+        return f"http://{self.host}:{self.port}/v1"
 
     async def start(self):
         """Listen, on the same port as before if it was stopped."""
         app = web.Application(client_max_size=2**28)
         app.router.add_post("/v1/chat/completions", self._handle)
         app.router.add_get("/metrics", self._show_metrics)
-        self.port = await self._listening.enter_async_context(serving(app, self.port))
+        listening = serving(app, self.port, self.host)
+        self.port = await self._listening.enter_async_context(listening)
 
     async def stop(self):
         """Drop every connection and refuse new ones."""
@@ -195,8 +197,8 @@ def _refuse(fault):
 
 
 @asynccontextmanager
-async def scripted_model(script, *, api_key=None):
-    server = ModelServer(script, api_key)
+async def scripted_model(script, *, api_key=None, host="127.0.0.1"):
+    server = ModelServer(script, api_key, host)
     await server.start()
     try:
         yield server
