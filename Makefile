@@ -29,9 +29,9 @@ triton: triton-install ## Serve a language model and an embedder on Triton, on t
 	infra/triton/serve-cpu.sh
 
 ##@ Check
-.PHONY: lint test test-programs test-install test-demo test-image chaos e2e
+.PHONY: lint site test test-programs test-install test-demo test-image chaos e2e
 
-lint: setup ## Check style, types, layers, protos and generated code
+lint: setup site ## Check style, types, layers, protos, generated code and the manual's links
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -39,6 +39,10 @@ lint: setup ## Check style, types, layers, protos and generated code
 	$(BIN)/buf lint
 	$(BIN)/buf breaking --against tests/compatibility/protos.binpb
 	infra/dev/check-generated.sh
+
+site: setup ## Build the manual into site/, checking every link and anchor
+	$(BIN)/python -m tests.docs.gather
+	$(BIN)/zensical build --strict --clean
 
 TEST_PROGRAMS := nats-server postgres triton-install llama-server prometheus kubernetes grpcurl rclone chromium
 
@@ -70,7 +74,7 @@ e2e: setup nats-server kubernetes prometheus ## Run the chart on a real node, am
 proto: setup ## Generate Python code from proto/
 	infra/dev/generate-protos.sh services
 
-docs: setup ## Write the reference tables of the docs from the code
+docs: setup ## Write the manual's reference pages from the code
 	$(BIN)/python -m tests.docs.reference
 
 lock: | $(UV) ## Lock the dependencies in pyproject.toml, keeping versions that still fit

@@ -1,4 +1,7 @@
 import re
+from pathlib import Path
+
+DOCS = Path(__file__).parents[2] / "docs"
 
 
 def blocks(page, *languages):

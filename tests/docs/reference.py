@@ -1,12 +1,9 @@
-"""Writes the reference tables of the docs from the code: `make docs`."""
+"""Writes the manual's reference pages from the code: `make docs`."""
 
 import ast
 import inspect
-import itertools
 import json
 import re
-import textwrap
-from pathlib import Path
 from typing import get_args, get_origin
 
 import typer.main
@@ -17,27 +14,19 @@ from pydantic_core import to_jsonable_python
 from baton.cli.main import app
 from baton.config.settings import Settings
 from baton.core import limits
+from baton.core.errors import Code
+from baton.gateway.transport.openapi import comments
+from baton.gateway.transport.routes import ROUTES
+from baton.gateway.transport.statuses import STATUSES
 from baton.steps import Plan, Step
+from baton.v1.key_service_pb2 import Role
+from baton.workflows.templates import operations
+from tests.docs.pages import DOCS
+from tests.docs.python_api import python_page
+from tests.docs.tables import as_code, documented, notes_on, table
 
-DOCS = Path(__file__).parents[2] / "docs"
+PACKAGE = DOCS.parent / "services/baton"
 MARKER = "<!-- `make docs` writes the rest of this page. -->"
-
-
-def table(head, rows):
-    lines = [head, ["---"] * len(head), *rows]
-    cells = (
-        " | ".join(" ".join(cell.split()).replace("|", "\\|") for cell in row) for row in lines
-    )
-    return "".join(f"| {line} |\n" for line in cells)
-
-
-def documented(body):
-    """The names that some statements assign, each with its line and the docstring after it."""
-    for statement, following in itertools.pairwise([*body, None]):
-        if isinstance(statement, ast.Assign | ast.AnnAssign):
-            target = statement.targets[0] if isinstance(statement, ast.Assign) else statement.target
-            is_text = isinstance(following, ast.Expr) and isinstance(following.value, ast.Constant)
-            yield target.id, statement.lineno, following.value.value if is_text else ""
 
 
 def quantity(name):
@@ -68,17 +57,6 @@ def section_in(annotation, path):
         return annotation, path
     path += {dict: ".NAME", list: "[]", tuple: "[]"}.get(get_origin(annotation), "")
     return next(filter(None, (section_in(each, path) for each in get_args(annotation))), None)
-
-
-def notes_on(model):
-    """The docstrings of its fields. Pydantic could read them, at a cost to every command."""
-    notes = {}
-    for base in reversed(model.__mro__):
-        if base.__module__.startswith("baton."):
-            [definition] = ast.parse(textwrap.dedent(inspect.getsource(base))).body
-            found = documented(definition.body)
-            notes |= {name: inspect.cleandoc(note) for name, _, note in found}
-    return notes
 
 
 def settings_rows(model, prefix=""):
@@ -153,10 +131,97 @@ def workflow_schema():
     return dialect | parts["Plan"] | {"title": "Baton workflow", "$defs": parts}
 
 
+def key_row(key, schema, is_required=False):
+    default = schema.get("default")
+    shown = "" if default in (None, "", [], {}) else f"`{json.dumps(default)}`"
+    return [f"`{key}`", "required" if is_required else shown, schema["description"]]
+
+
+def keys_of(title, part):
+    required = part.get("required", ())
+    rows = [key_row(key, each, key in required) for key, each in part["properties"].items()]
+    return f"## {title}\n\n{part['description']}\n\n{table(['Key', 'Default', 'Meaning'], rows)}"
+
+
+def workflow_page():
+    parts = workflow_schema()["$defs"]
+    plan, step = parts.pop("Plan"), parts.pop("Step")
+    keys = step["properties"]
+    kinds = [[f"`{kind}`", keys[kind]["description"]] for kind in Step.kinds]
+    options = []
+    for key in keys:
+        if key not in Step.kinds:
+            takers = [name for name, kind in Step.kinds.items() if key in kind.defaults()]
+            on = "Any" if len(takers) == len(Step.kinds) else as_code(takers)
+            options.append([*key_row(key, keys[key]), on])
+    sections = [
+        keys_of("The workflow", plan),
+        f"## Kinds of step\n\n{step['description']}\n\n{table(['Key', 'Meaning'], kinds)}",
+        f"## Options\n\n{table(['Key', 'Default', 'Meaning', 'On'], options)}",
+    ]
+    return "\n".join(sections + [keys_of(*each) for each in parts.items()])
+
+
+def templates_page():
+    kinds = {"Functions": operations.FUNCTIONS, "Filters": operations.FILTERS}
+    kinds["Methods"] = operations.METHODS
+    return table(["Kind", "Names"], [[kind, as_code(sorted(of))] for kind, of in kinds.items()])
+
+
+def errors_page():
+    notes, rows = notes_on(Code), []
+    for code in sorted(Code):
+        status = STATUSES.get(code)
+        told = [str(status.http), f"`{status.grpc.name}`"] if status else ["", ""]
+        rows.append([f"`{code}`", notes[code.name], "Yes" * code.retryable, *told])
+    return table(["Code", "Means", "Retried", "HTTP", "gRPC"], rows)
+
+
+def api_page():
+    rows = [
+        [
+            f"`{rule.verb} {rule.path}`",
+            f"{rule.service.name}.{rule.name}",
+            " or ".join(sorted(Role.Name(role)[5:].lower() for role in rule.roles)),
+            comments()[rule.rpc.full_name],
+        ]
+        for rule in ROUTES
+    ]
+    return table(["Route", "RPC", "Role", "Does"], rows)
+
+
+def metrics_in(module):
+    """Read from the source, since some are made only when they are scraped."""
+    for call in ast.walk(ast.parse(module.read_text())):
+        kind = ast.unparse(call.func) if isinstance(call, ast.Call) else None
+        if kind in ("Counter", "Gauge", "Histogram") and len(call.args) > 1:
+            name, meaning = (each.value for each in call.args[:2])
+            given = [*call.args[2:], *(k.value for k in call.keywords if k.arg == "labels")]
+            lists = (each for each in given if isinstance(each, ast.List | ast.Tuple))
+            labels = [label.value for each in lists for label in each.elts]
+            yield [f"`{name}{'_total' * (kind == 'Counter')}`", kind, as_code(labels), meaning]
+
+
+def metrics_page():
+    head, whole = ["Metric", "Type", "Labels", "Meaning"], PACKAGE / "health/scrape.py"
+    modules = (each for each in PACKAGE.rglob("*.py") if "prometheus_client" in each.read_text())
+    own = sorted(row for module in modules if module != whole for row in metrics_in(module))
+    return (
+        f"## The whole system\n\n{table(head, sorted(metrics_in(whole)))}\n"
+        f"## Each process\n\n{table(head, own)}"
+    )
+
+
 PAGES = {
-    "reference/limits.md": limits_page,
-    "reference/configuration.md": configuration_page,
+    "reference/api.md": api_page,
     "reference/cli.md": cli_page,
+    "reference/configuration.md": configuration_page,
+    "reference/errors.md": errors_page,
+    "reference/limits.md": limits_page,
+    "reference/metrics.md": metrics_page,
+    "reference/python.md": python_page,
+    "reference/templates.md": templates_page,
+    "reference/workflow.md": workflow_page,
 }
 
 

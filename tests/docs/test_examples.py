@@ -1,33 +1,50 @@
-"""The manual's workflows, commands and programs, run as written but for addresses and ids."""
+"""The manual's workflows, commands and programs, run as written but for addresses and ids.
+
+A block whose first line is a comment such as `# shop.py` is a file, which every page can use. Each
+page runs in a folder of its own, as `baton init` leaves it. They share one `baton up`, which has
+the blocks that are named `baton.yaml` as its configuration, and a scripted model at every address.
+"""
 
 import asyncio
 import json
 import os
 import re
+import shutil
 import sys
-from asyncio.subprocess import PIPE
+from asyncio.subprocess import PIPE, STDOUT
 from pathlib import Path
+from uuid import uuid4
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
+import pytest_asyncio
+import yaml
 
 import baton
-from baton.core.errors import Code
-from baton.formats.yaml_file import parse_yaml
-from tests.docs.pages import blocks
-from tests.docs.reference import DOCS
+from baton.config.settings import Settings
+from tests.docs.pages import DOCS, blocks
 from tests.planner.drafts import draft, is_planning, step
-from tests.support.model_server import Reply, last_text
+from tests.support.model_server import Reply, last_text, scripted_model
+from tests.support.nats import NatsServer
 from tests.support.processes import CHECKOUT
-from tests.support.stack import scripted_settings
-from tests.support.waiting import until
+from tests.support.receiver import SECRET, VARIABLE
+from tests.support.stack import ANY_PORT, Stack
+from tests.support.waiting import free_port, until
 
-README = DOCS.parent / "README.md"
-ROW = {"text": "The kettle leaks.\n\nThe blender broke.", "question": "Refund?", "order": 7}
+GUIDES = sorted([*DOCS.glob("start/*.md"), *DOCS.glob("guides/*.md")])
+RUN_ELSEWHERE = {
+    "backup": "make e2e",
+    "deploy": "make e2e",
+    "own-code": "make e2e",
+    "from-langgraph": "tests/examples",
+    "triton": "tests/inference/backends/triton/test_whole_task.py",
+}
+PAGES = [CHECKOUT / "README.md", *(page for page in GUIDES if page.stem not in RUN_ELSEWHERE)]
+ON_THEIR_OWN_STACK = ("keys", "webhooks")
+ROW = {"id": 7, "text": "The kettle leaks.\n\nThe blender broke.", "topic": "tea"}
 ROW |= {"messages": [{"role": "user", "content": "Hello"}]}
-ROW |= {"topic": "tea", "topics": ["tea", "rain"], "tickets": [{"text": "Where is it?"}]}
 TIME_LIMIT_S = 180
+
+shared = pytest.mark.asyncio(loop_scope="module")
 
 
 def script(body):
@@ -38,8 +55,14 @@ def script(body):
     if body["messages"][0]["content"].startswith("You judge"):
         return json.dumps({"reason": "It does.", "pass": True})
     if "sentiment" in schema:
-        product = re.search("kettle|blender", last_text(body))[0]
+        product = re.search("kettle|blender|backpack", last_text(body))[0]
         return json.dumps({"product": product, "sentiment": "negative"})
+    if "topic" in schema:
+        return json.dumps({"topic": "delivery"})
+    if '"text"' in schema:
+        return json.dumps({"text": "Rain falls."})
+    if "As a customer" in last_text(body):
+        return f"My order is {uuid4()}."
     if "urgent" in schema:
         return json.dumps({"team": "delivery", "urgent": True})
     if choices := re.search(r'"enum": (\[.*?\])', schema):
@@ -51,106 +74,153 @@ def script(body):
     )
 
 
-@pytest.fixture
-def page():
-    return README
+def file_name(block):
+    named = re.match(r"# (\S+\.(?:py|yaml))\n", block)
+    return named and named[1]
 
 
-@pytest.fixture
-async def stack(start_stack, tmp_path, monkeypatch, page):
-    """What `baton up` would run, in a folder with the files that the manual speaks of."""
-    files = {
-        "triage.yaml": blocks(README, "yaml")[0],
-        "polish.yaml": next(
-            b for b in blocks(DOCS / "guides/workflows.md", "yaml") if "# polish" in b
-        ),
-        "shop.py": blocks(DOCS / "guides/tools.md", "python")[0],
-        "reviews.csv": "text\nThe kettle leaks.\n",
-        "rows.csv": "text\nThe kettle leaks.\n",
-        "reviews.jsonl": json.dumps(ROW),
-        "rows.jsonl": json.dumps(ROW),
-        "guide.md": "Trains leave on the hour.",
-        "notes.txt": "The station shuts at midnight.",
-        "facts.jsonl": json.dumps({"text": "Bicycles go free."}),
-    }
-    if page == README:  # Their client is slow to import, and the other pages do without it.
-        files["agent.py"] = blocks(README, "python")[0]
-        files["shop.py"] = blocks(DOCS / "guides/python.md", "python")[0] + files["shop.py"]
-    modules = [name.removesuffix(".py") for name in files if name.endswith(".py")]
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    pq.write_table(pa.Table.from_pylist([ROW]), tmp_path / "reviews.parquet")
-    monkeypatch.chdir(tmp_path)
-    policy = [{"tool": "shop.refund", "when": "args.amount > 100", "decision": "ask"}]
-    stack = await start_stack(
-        script, model_names=["large"], tools={"python": modules}, policy=policy
-    )
-    (tmp_path / "baton.yaml").write_text(json.dumps({"models": scripted_settings(stack.model)}))
-    return stack
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    """A folder with the files that the manual shows or tells its reader to make."""
+    folder, settings = tmp_path_factory.mktemp("project"), {}
+    shutil.copytree(CHECKOUT / "services/baton/cli/starter", folder, dirs_exist_ok=True)
+    shutil.copy(CHECKOUT / "examples/tickets.csv", folder)
+    (folder / "examples").symlink_to(CHECKOUT / "examples")
+    for block in (block for page in PAGES for block in blocks(page, "python", "yaml")):
+        if file_name(block) == "baton.yaml":
+            settings |= yaml.safe_load(block)
+        elif name := file_name(block):
+            assert not (folder / name).exists(), f"two blocks are named {name}"
+            (folder / name).write_text(block)
+    settings["tools"]["python"] = [module.stem for module in folder.glob("*.py")]
+    return folder, settings
 
 
-async def test_the_workflows_succeed(stack):
-    texts = [text for page in (README, *DOCS.rglob("*.md")) for text in blocks(page, "yaml")]
-    parsed = (parse_yaml(text, "page", Code.INVALID_INPUT).data for text in texts)
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def stack(project, tmp_path_factory):
+    folder, written = project
+    with NatsServer(tmp_path_factory.mktemp("nats")) as nats, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("EXAMPLE_API_KEY", "a key for the tests")
+        async with scripted_model(script) as model:
+            for each in written["models"].values():
+                each["url"] = model.url
+            (folder / "baton.yaml").write_text(json.dumps(written))
+            settings = Settings(
+                **written,
+                config_dir=folder,
+                data_dir=tmp_path_factory.mktemp("data"),
+                nats={"url": nats.url},
+                gateway={"grpc": ANY_PORT, "http": ANY_PORT},
+                workers={"drain_s": 0.2},
+            )
+            stack = Stack(settings, model)
+            try:
+                await stack.start()
+                yield stack
+            finally:
+                await stack.stop()
+
+
+@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.stem)
+def test_a_guide_opens_with_its_purpose_and_an_example(page):
+    opening = re.split(r"(?m)^## ", page.read_text())[0]
+
+    assert re.match(r"# .+\n\n[A-Z]", opening)
+    assert "```" in opening
+
+
+def test_an_excerpt_is_from_its_file():
+    [block] = blocks(DOCS / "start/from-langgraph.md", "python")
+    source, excerpt = block.removeprefix("# From ").split("\n", 1)
+
+    assert excerpt in (CHECKOUT / source).read_text()
+
+
+@shared
+async def test_the_workflows_succeed(stack, project, monkeypatch):
+    monkeypatch.chdir(project[0])
+    parsed = (yaml.safe_load(block) for page in PAGES for block in blocks(page, "yaml"))
     workflows = [data for data in parsed if "steps" in data]
-    tasks = [await stack.client.run(workflow=workflow, input=ROW) for workflow in workflows]
-    assert len(tasks) >= 6
+
+    tasks = await asyncio.gather(*(stack.client.run(workflow=w, input=ROW) for w in workflows))
+
+    assert len(tasks) >= 10
     assert [task.error for task in tasks] == [None] * len(tasks)
 
 
-@pytest.mark.parametrize(
-    "page",
-    [README, "reference/api.md", "guides/batches.md", "guides/planning.md"],
-    ids=os.path.basename,
-)
-async def test_the_programs_run(stack, page):
-    def run(program):
-        with baton.Client(stack.running.grpc) as client:
-            names = {"baton": baton, "client": client}
-            exec(re.sub(r"Client\(.*\)", f"Client({stack.running.grpc!r})", program), names)
-        rows = names.get("rows") or [names.get("row") or vars(names["task"])]
-        return {row["state"] for row in rows}
-
-    programs = [each for each in blocks(DOCS / page, "python") if "@baton.workflow" not in each]
-    assert programs
-    for program in programs:
-        assert await asyncio.to_thread(run, program) == {"succeeded"}, program
-
-
+@shared
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(
-    "page",
-    [
-        README,
-        "reference/api.md",
-        "guides/batches.md",
-        "guides/memory.md",
-        "guides/planning.md",
-        "explanation/security.md",
-        "guides/tools.md",
-    ],
-    ids=os.path.basename,
+    "page", [page for page in PAGES if page.stem not in ON_THEIR_OWN_STACK], ids=lambda p: p.stem
 )
-async def test_the_commands_succeed(stack, page):
-    lines = "".join(blocks(DOCS / page, "sh")).splitlines()
-    lines = [line for line in lines if re.match(r"baton (?!up)|curl ", line)]
+async def test_a_page_can_be_followed(stack, project, page, tmp_path):
+    shutil.copytree(project[0], tmp_path, symlinks=True, dirs_exist_ok=True)
+    before = {task.task_id async for task in stack.client.list()}
+
+    await follow(page, stack, tmp_path)
+
+    failed = [task async for task in stack.client.list(state="failed")]
+    assert [t.error for t in failed if t.task_id not in before and t.error.code != "denied"] == []
+
+
+async def test_the_guide_to_keys_can_be_followed(start_stack, tmp_path):
+    stack = await start_stack(services=("recorder", "gateway"))
+
+    await follow(DOCS / "guides/keys.md", stack, tmp_path)
+
+    async with baton.AsyncClient(stack.running.local) as client:
+        [key] = await client.list_keys()
+    assert (key.tenant, bool(key.revoke_time)) == ("acme", True)
+
+
+async def test_the_webhook_s_receiver_hears_of_a_task(start_stack, monkeypatch):
+    monkeypatch.setenv(VARIABLE, SECRET)
+    port, page = str(free_port()), DOCS / "guides/webhooks.md"
+    settings, program = (each.replace("9000", port) for each in blocks(page, "yaml", "python"))
+    receiver = await asyncio.create_subprocess_exec(
+        sys.executable, "-uc", program, stdout=PIPE, stderr=STDOUT
+    )
+    try:
+        stack = await start_stack(**yaml.safe_load(settings))
+        await receiver.stdout.readuntil(b"running on")
+        task = await stack.run({"a": {"value": 1}})
+        await asyncio.wait_for(receiver.stdout.readuntil(b"task.succeeded"), TIME_LIMIT_S)
+        assert task.task_id in (await receiver.stdout.readline()).decode()
+    finally:
+        receiver.kill()
+        await receiver.wait()
+
+
+async def follow(page, stack, folder):
+    """Runs a page's commands, and then its programs as one. Installing and serving are left out."""
+    lines = "".join(blocks(page, "sh")).splitlines()
+    lines = [line for line in lines if re.match(r"baton (?!up)|curl |echo ", line)]
+    if program := "".join(block for block in blocks(page, "python") if not file_name(block)):
+        program += "".join(f"{test}()\n" for test in re.findall(r"def (test_\w+)", program))
+        (folder / "program.py").write_text(addressed(program, stack))
+        lines.append("python program.py")
     assert lines
     environment = {
         **os.environ,
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
         "PYTHONPATH": str(CHECKOUT / "services"),
         "BATON_SERVER": stack.running.local,
+        "NO_PROXY": "127.0.0.1",
     }
     for line in lines:
-        command = line.replace("curl ", "curl --fail --noproxy '*' ")
-        command = command.replace("localhost:8080", stack.running.http)
+        command = addressed(line, stack).replace("curl ", "curl --fail --noproxy '*' ")
         if placeholder := re.search(r"\b(TASK|BATCH|QUESTION|ID)\b", line.partition("#")[0]):
             command = command.replace(placeholder[0], await example_id(stack, line), 1)
         process = await asyncio.create_subprocess_shell(
-            command, env=environment, stdout=PIPE, stderr=PIPE
+            command, cwd=folder, env=environment, stdout=PIPE, stderr=PIPE
         )
         _, told = await asyncio.wait_for(process.communicate(), TIME_LIMIT_S)
         assert process.returncode == 0, f"{line}\n{told.decode()}"
+
+
+def addressed(text, stack):
+    text = re.sub(r"(localhost|127\.0\.0\.1):8080", stack.running.http, text)
+    return text.replace("127.0.0.1:50051", stack.running.grpc)
 
 
 async def example_id(stack, line):

@@ -17,6 +17,7 @@ ROOT = Path(__file__).resolve().parents[2]
 ALERTS = ROOT / "infra/monitoring/alerts.yaml"
 DASHBOARD = ROOT / "infra/monitoring/dashboard.json"
 MANUAL = ROOT / "docs/guides/monitoring.md"
+METRICS = ROOT / "docs/reference/metrics.md"
 
 _PATH = os.pathsep.join((str(ROOT / ".tools/prometheus"), os.environ["PATH"]))
 PROMETHEUS, PROMTOOL = (shutil.which(name, path=_PATH) for name in ("prometheus", "promtool"))

@@ -10,7 +10,7 @@ import pytest_asyncio
 
 from baton import BatonError
 from tests.deploy.chart import SERVICES, needs_kubernetes, render
-from tests.monitoring.prometheus import DASHBOARD, MANUAL, alert_rules, needs_prometheus, scraping
+from tests.monitoring.prometheus import DASHBOARD, METRICS, alert_rules, needs_prometheus, scraping
 from tests.planner.drafts import draft, planning, step
 from tests.support import tools
 from tests.support.model_server import Fault, scripted_model
@@ -158,5 +158,5 @@ async def test_what_happened_is_counted_once(prometheus):
 async def test_the_manual_lists_exactly_the_metrics_that_exist(prometheus):
     series = await prometheus.query('{__name__=~"baton_.*"}')
     names = {re.sub("_(bucket|sum|count)$", "", labels["__name__"]) for labels, _ in series}
-    listed = set(re.findall(r"^\| `(baton_\w+)`", MANUAL.read_text(), re.MULTILINE))
+    listed = set(re.findall(r"^\| `(baton_\w+)`", METRICS.read_text(), re.MULTILINE))
     assert listed == names

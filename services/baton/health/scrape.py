@@ -71,16 +71,15 @@ class MetricsPage:
 
 
 def _gauges(overview: Overview) -> Iterator[Gauge]:
-    queue = ("service", "pool", "lane")
     batons = Gauge(
         "baton_backlog_batons",
         "Batons queued or in progress. For the recorder, commits not yet in the database.",
-        labels=queue,
+        labels=["service", "pool", "lane"],
     )
     oldest = Gauge(
         "baton_backlog_oldest_seconds",
         "The age of the oldest in the backlog. For the recorder, its lag.",
-        labels=queue,
+        labels=["service", "pool", "lane"],
     )
     for backlog in overview.backlogs:
         labels = (backlog.service, backlog.pool, backlog.lane)

@@ -51,7 +51,7 @@ def openapi_document(routes: Iterable[Rule]) -> Json:
 
 
 @cache
-def _comments() -> dict[str, str]:
+def comments() -> dict[str, str]:
     """By the full name of what each is on. Generated code drops them, so protoc saves them too."""
     comments, saved = {}, files("baton.v1").joinpath("descriptors.binpb").read_bytes()
     for file in FileDescriptorSet.FromString(saved).file:
@@ -84,7 +84,7 @@ class _Schemas(dict[str, Json]):
     def of(self, message: Descriptor, fields: dict[str, Field], *, sent: bool) -> Json:
         schema = {
             "type": "object",
-            "description": _comments()[message.full_name],
+            "description": comments()[message.full_name],
             "properties": {name: self.field(field, sent=sent) for name, field in fields.items()},
         }
         if not sent:
@@ -111,7 +111,7 @@ class _Schemas(dict[str, Json]):
             unset = field.enum_type or (field.has_presence and not api_json.alternatives(field))
             if unset and not sent:
                 schema = {"anyOf": [schema, {"type": "null"}]}
-        return schema | {"description": _comments()[field.full_name]}
+        return schema | {"description": comments()[field.full_name]}
 
     def _value(self, field: Field, sent: bool) -> Json:
         if api_json.holds_json(field):
@@ -132,7 +132,7 @@ class _Schemas(dict[str, Json]):
 
 def _operation(route: Rule, schemas: _Schemas) -> Json:
     rpc, roles = route.rpc, " or ".join(map(role_name, sorted(route.roles)))
-    about = _comments()[rpc.full_name]
+    about = comments()[rpc.full_name]
     fields = dict(api_json.fields_of(rpc.input_type))
     parameters = [
         _parameter(name, "path", schemas.field(fields.pop(name), sent=True) | {"minLength": 1})
@@ -182,7 +182,7 @@ def _successes(route: Rule, schemas: _Schemas) -> dict[str, Json]:
         content = {"text/event-stream": {"schema": {"oneOf": kinds}}}
         return {"200": {"description": about, "content": content}}
     success = {
-        "description": _comments()[response.full_name],
+        "description": comments()[response.full_name],
         "content": {"application/json": {"schema": schema}},
     }
     if not route.creates:

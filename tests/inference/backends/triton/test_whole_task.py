@@ -1,13 +1,18 @@
 """A task from submission to result, with every service, NATS and Triton real."""
 
+import yaml
+
+from tests.docs.pages import DOCS, blocks
 from tests.inference.backends.triton.prompts import MOOD
 
 
 async def test_a_checked_workflow_runs_on_triton(start_stack, triton, triton_model):
-    stack = await start_stack(
-        models={"default": triton_model | {"params": {"temperature": 0, "max_tokens": 60}}},
-        embedding={"backend": "triton", "url": triton.url, "model": "embedder"},
-    )
+    """With the guide's configuration, but for the address and a smaller model's tokenizer."""
+    written = blocks(DOCS / "guides/triton.md", "yaml")[0]
+    settings = yaml.safe_load(written.replace("127.0.0.1:8001", triton.url))
+    params = {"temperature": 0, "max_tokens": 60}
+    settings["models"]["default"] |= {"tokenizer": triton_model["tokenizer"], "params": params}
+    stack = await start_stack(**settings)
     steps = {
         "capital": {
             "prompt": "What is the capital of {{ input.country }}?",
