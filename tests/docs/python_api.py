@@ -9,6 +9,7 @@ import baton
 from baton.client import views
 from baton.client.tuning.request import TuneOptions
 from baton.client.work import WorkOptions
+from baton.gateway.transport.openapi import comments
 from tests.docs.tables import body_of, notes_on, table
 
 
@@ -24,8 +25,14 @@ def call_of(name, function):
     return f"`{name}{inspect.Signature(plain)}`\n\n{described(function)}\n"
 
 
+def proto_comment(cls, field):
+    """What the protos say of it, if the class is the view of a message."""
+    name = f"baton.v1.{cls.__name__}.{field}"
+    return comments().get(name) or comments().get(f"{name}_json", "")
+
+
 def fields_of(cls):
-    notes = notes_on(cls)
+    notes = {name: note or proto_comment(cls, name) for name, note in notes_on(cls).items()}
     rows = [
         [f"`{each.target.id}`", f"`{ast.unparse(each.annotation)}`", notes[each.target.id]]
         for each in body_of(cls)

@@ -143,6 +143,14 @@ def keys_of(title, part):
     return f"## {title}\n\n{part['description']}\n\n{table(['Key', 'Default', 'Meaning'], rows)}"
 
 
+def kinds_that_take(key):
+    takers = [name for name, kind in Step.kinds.items() if key in kind.defaults()]
+    others = [name for name in Step.kinds if name not in takers]
+    if not others:
+        return "Any"
+    return f"Not {as_code(others)}" if len(others) < len(takers) else as_code(takers)
+
+
 def workflow_page():
     parts = workflow_schema()["$defs"]
     plan, step = parts.pop("Plan"), parts.pop("Step")
@@ -151,9 +159,7 @@ def workflow_page():
     options = []
     for key in keys:
         if key not in Step.kinds:
-            takers = [name for name, kind in Step.kinds.items() if key in kind.defaults()]
-            on = "Any" if len(takers) == len(Step.kinds) else as_code(takers)
-            options.append([*key_row(key, keys[key]), on])
+            options.append([*key_row(key, keys[key]), kinds_that_take(key)])
     sections = [
         keys_of("The workflow", plan),
         f"## Kinds of step\n\n{step['description']}\n\n{table(['Key', 'Meaning'], kinds)}",
