@@ -12,6 +12,7 @@ import random
 import re
 import ssl
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Container, Coroutine
 from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
@@ -23,6 +24,7 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg as Msg
 from pydantic_core import from_json
 
+from baton.broker.group_commit import GroupCommit
 from baton.config.settings import Settings
 from baton.core import limits
 from baton.core.errors import BatonError, Code
@@ -75,6 +77,7 @@ class Bus:
         self._tokens = itertools.count()
         self._awaited: dict[str, tuple[float, asyncio.Future[bytes]]] = {}
         """Requests by their inboxes, each with its deadline."""
+        self._appends = defaultdict[str, GroupCommit](lambda: GroupCommit(self))
 
     @property
     def connected(self) -> bool:
@@ -133,7 +136,8 @@ class Bus:
 
     async def append(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> int:
         """Store a message in its stream, and return its sequence number."""
-        sequence: int = (await self._ask(subject, data, headers))["seq"]
+        stream = subject.split(".", 2)[1]
+        sequence = await self._appends[stream].append(subject, data, headers)
         if not sequence:  # Dropped as the copy of a message that a cluster may yet fail to store.
             raise BatonError(Code.UNAVAILABLE, "NATS has not yet stored an earlier copy")
         return sequence
@@ -167,7 +171,7 @@ class Bus:
 
     async def api(self, operation: str, body: Json = None) -> Json:
         """Make a request of JetStream's management API."""
-        return await self._ask(f"$JS.API.{operation}", json.dumps(body).encode() if body else b"")
+        return await self.ask(f"$JS.API.{operation}", json.dumps(body).encode() if body else b"")
 
     async def _read(self, stream: str, query: Json) -> StoredMessage | None:
         # Asks the stream's leader. A direct get may be answered by a replica that lags.
@@ -180,7 +184,8 @@ class Bus:
         data = base64.b64decode(message.get("data", ""))
         return StoredMessage(message["seq"], message["subject"], data, message.get("hdrs", ""))
 
-    async def _ask(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> Json:
+    async def ask(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> Json:
+        """JetStream's answer to a request."""
         if not self._client.is_connected:
             raise BatonError(Code.UNAVAILABLE, "NATS is unreachable")
         inbox = f"{self._inbox}.{next(self._tokens)}"

@@ -77,6 +77,7 @@ async def declare_streams(bus: Bus, settings: NatsSettings) -> None:
                     "name": stream.name,
                     "subjects": [stream.subject(">")],
                     "storage": "file",
+                    "allow_atomic": True,
                     "num_replicas": settings.replicas,
                     **stream.options,
                     **configured.get(stream.name, {}),
