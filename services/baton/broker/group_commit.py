@@ -1,12 +1,13 @@
 """Appends that share one sync of the broker's disk.
 
 NATS syncs each message by itself, unless it is part of an atomic batch. A batch costs as much as a
-score of single messages, so appends go singly until they begin to queue. Then they gather while
-the earlier ones are being stored, and go together if they are enough.
+score of single messages, so appends go singly until they begin to queue. Then they gather until
+there is a lull, and go together if they are enough.
 """
 
 import asyncio
 import os
+import time
 from contextlib import suppress
 from typing import NamedTuple, Protocol
 
@@ -17,12 +18,13 @@ from baton.core.jsonvalue import Json
 Headers = dict[str, str] | None
 
 _ALONE_AT_ONCE = 8
-_FEWEST = 24
+_FEWEST = 16
+_PLENTY = 64
 _MOST = 512
 """NATS takes up to 1,000."""
 _LARGEST_BYTES = 64 * limits.KIB
-_GATHERING_S = 0.02
-"""An earlier append may never be answered, as when its server has just died."""
+_LULL_S = 0.003
+_GATHERING_S = 0.03
 
 
 class Wire(Protocol):
@@ -44,7 +46,6 @@ class GroupCommit:
     def __init__(self, wire: Wire) -> None:
         self._wire = wire
         self._unanswered = 0
-        self._answered = asyncio.Event()
         self._waiting: list[_Waiting] = []
         self._dispatcher: asyncio.Task[None] | None = None
 
@@ -62,21 +63,23 @@ class GroupCommit:
             return int((await self._wire.ask(subject, data, headers))["seq"])
         finally:
             self._unanswered -= 1
-            if not self._unanswered:
-                self._answered.set()
 
     async def _dispatch(self) -> None:
         try:
-            if self._unanswered:
-                self._answered.clear()
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_GATHERING_S):
-                        await self._answered.wait()
-            while len(self._waiting) >= _FEWEST:
+            while await self._gather() >= _FEWEST:
                 await self._store_together(self._waiting[:_MOST])
         finally:
             self._dispatcher = None
             self._answer(len(self._waiting), None)
+
+    async def _gather(self) -> int:
+        """Wait while more are coming, or earlier ones are being stored. Returns how many wait."""
+        deadline, seen = time.monotonic() + _GATHERING_S, -1
+        while (len(self._waiting) > seen or self._unanswered) and time.monotonic() < deadline:
+            if (seen := len(self._waiting)) >= _PLENTY:
+                break
+            await asyncio.sleep(_LULL_S)
+        return len(self._waiting)
 
     async def _store_together(self, group: list[_Waiting]) -> None:
         """One conflict refuses the whole batch. Each must then find out alone how it fares."""

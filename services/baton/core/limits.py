@@ -252,6 +252,8 @@ TRACEBACK_CHARS = 8000
 """A longer traceback loses lines from its middle."""
 TOOL_WORKERS = 512
 """Worker processes of one executor. Further calls of Python tools wait for one."""
+BRIEF_CALL_S = 0.002
+"""While a blocking tool's calls take less than this, those made together line up for one worker."""
 TOOL_IMPORTS_BYTES = 2048 * MIB
 """Where each worker must import the tools' modules itself, only as many start as fit in this."""
 TOOL_WORKER_IDLE_S = 60.0
@@ -380,9 +382,9 @@ LEG_S = 5.0
 """How long a worker runs a task's next hops locally, before it queues one for any replica."""
 MAX_LOCAL_HOPS = 8
 """More hops than this from one commit are queued, so that they spread over the replicas."""
-CLAIMS_AT_ONCE = 32
+CLAIMS_AT_ONCE = 64
 """Tasks for which one worker is claiming side effects, or has quick ones under way."""
-QUICK_CALL_S = 0.05
+QUICK_CALL_S = 0.2
 """A call that has lasted this long no longer counts among those."""
 STALL_S = 10.0
 """Whatever has been held up for this long says why."""

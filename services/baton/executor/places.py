@@ -26,8 +26,8 @@ class Places:
 
     @property
     def are_plenty(self) -> bool:
-        """Whether there is one for every call that may be on its way here with a claim."""
-        return self._slots.room("", Lane.BATCH) > limits.CLAIMS_AT_ONCE * limits.MAX_LOCAL_HOPS
+        """Whether a call will find one free once its claim has been committed."""
+        return self._slots.room("", Lane.BATCH) > 2 * limits.CLAIMS_AT_ONCE
 
     async def reserve(self, ctx: HopContext) -> None:
         """Wait for a place, and keep it for the hop while its claim is committed."""

@@ -4,7 +4,7 @@ import asyncio
 import functools
 import inspect
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any
 
 import docstring_parser
@@ -84,8 +84,25 @@ class Function:
                     result = await result
         finally:
             _inside_tool.reset(token)
-        try:
-            return to_jsonable_python(result)
-        except ValueError as error:
-            message = f"it ran, but its result is not JSON: {error}"
-            raise BatonError(Code.TOOL_FAILED, message) from error
+        return _as_json(result)
+
+    def call_here(self, arguments: dict[str, Any], runner: asyncio.Runner) -> Json:
+        """The same in this thread, for a blocking function that takes no context."""
+        variables = copy_context()
+        variables.run(_inside_tool.set, True)
+        result = variables.run(self._function, **arguments)
+        if inspect.isawaitable(result):
+            result = runner.run(_awaited(result), context=variables)
+        return _as_json(result)
+
+
+async def _awaited(result: Awaitable[Any]) -> Any:
+    return await result
+
+
+def _as_json(result: Any) -> Json:
+    try:
+        return to_jsonable_python(result)
+    except ValueError as error:
+        message = f"it ran, but its result is not JSON: {error}"
+        raise BatonError(Code.TOOL_FAILED, message) from error

@@ -17,6 +17,7 @@ from baton.tools.secrets import Secrets
 from baton.tools.tool import ToolContext, ToolSpec
 from baton.tools.workers.calls import ToolWorker, WorkerTool
 from baton.tools.workers.forks import Forks
+from baton.tools.workers.line import Line
 from baton.tools.workers.pool import Pool
 
 
@@ -136,11 +137,12 @@ async def open_toolbox(settings: Settings, pools: Collection[str]) -> AsyncItera
             if modules:
                 described = await (await stack.enter_async_context(aclosing(forks))).load()
                 pool = await stack.enter_async_context(aclosing(Pool(forks, ToolWorker)))
+                lines = await stack.enter_async_context(aclosing(Pool(forks, Line)))
                 for each in described:
                     if each["spec"]["is_workflow"]:
                         functions.append(ToolSpec(**each["spec"]))
                     elif not (local and each["spec"]["name"] in local.tools):
-                        tools.append(WorkerTool(pool, **each))
+                        tools.append(WorkerTool(pool, lines, **each))
             for name, server in config.mcp.items():
                 if config.may_serve(name, pools):
                     from baton.tools.mcp.server import open_server

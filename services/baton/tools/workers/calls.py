@@ -3,8 +3,11 @@
 import asyncio
 import contextvars
 import itertools
+import math
 import time
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,11 +21,14 @@ from baton.tools.tool import Host, ToolContext, ToolSpec
 from baton.tools.workers import programs
 from baton.tools.workers.channel import pack_error, unpack_error
 from baton.tools.workers.child import Child, Died, Evicted, Parent, settle
+from baton.tools.workers.line import Line
 from baton.tools.workers.pool import Pool
 
 log = structlog.get_logger()
 
 _TICK_S = 0.01
+_CALLS_TIMED = 8
+"""A tool is known by the quickest of these, since on a busy machine any may be held up."""
 _SHARED_STOP_S = 2.0
 """Longer than a lone call has, since many may be stopping at once, and all pay for a kill."""
 
@@ -69,8 +75,11 @@ class ToolWorker(Child):
         timeout_s: float,
         *,
         shared: bool,
-    ) -> Json:
-        """The result. Raises what the tool did, Overdue, Died or Evicted. The call is then over."""
+    ) -> tuple[Json, float]:
+        """The result, and how long it took the worker.
+
+        Raises what the tool did, Overdue, Died or Evicted. The call is then over.
+        """
         if not self.usable:
             raise Died("ended")
         number, began = next(self._numbers), time.monotonic()
@@ -95,7 +104,7 @@ class ToolWorker(Child):
                 errand.cancel()
         match outcome:
             case "returned":
-                return details[0]
+                return details[0], details[1]
             case "failed":
                 raise unpack_error(details[0])
             case "stopped":
@@ -156,39 +165,70 @@ class WorkerTool:
     """A function of the user's, as the executor calls it."""
 
     def __init__(
-        self, pool: Pool[ToolWorker], spec: Json, *, takes_context: bool, is_async: bool
+        self,
+        pool: Pool[ToolWorker],
+        lines: Pool[Line],
+        spec: Json,
+        *,
+        takes_context: bool,
+        is_async: bool,
     ) -> None:
-        self.pool = pool
+        self.pool, self._lines = pool, lines
         self.spec = ToolSpec(**spec)
         self.takes_context = takes_context
         self.shares = is_async and self.spec.repeatable
+        self._may_line_up = not (is_async or takes_context)
+        self._worked_s = deque([math.inf], _CALLS_TIMED)
+        self._under_way = 0
 
     async def check(self, args: Json) -> None:
         await self._request("check", args, None)
 
     async def invoke(self, args: Json, context: ToolContext | None) -> Json:
-        return await self._request("call", args, context)
+        self._under_way += 1
+        try:
+            is_brief = min(self._worked_s) < limits.BRIEF_CALL_S
+            if self._may_line_up and is_brief and self._under_way > 1:
+                with suppress(Evicted):
+                    return await self._in_line(args)
+            return await self._request("call", args, context)
+        finally:
+            self._under_way -= 1
+
+    async def _in_line(self, args: Json) -> Json:
+        line = await self._lines.shared()
+        try:
+            result, worked_s = await line.call(self.spec.name, args, self.spec.timeout_s)
+        except Died as death:
+            raise self._crash(death, may_have_acted=True) from None
+        self._worked_s.append(worked_s)
+        return result
 
     async def _request(self, kind: str, args: Json, context: ToolContext | None) -> Json:
         spec = self.spec
         request = kind, spec.name, args, context, spec.timeout_s
         if self.shares:
             try:
-                return await (await self.pool.shared()).call(*request, shared=True)
+                return (await (await self.pool.shared()).call(*request, shared=True))[0]
             except (Died, Evicted):
                 # Alone, the culprit is known and harms no other call.
                 self.shares = False
                 log.info("a tool's calls no longer share a worker", tool=spec.name)
         worker = await self.pool.borrow()
         try:
-            return await worker.call(*request, shared=False)
+            result, worked_s = await worker.call(*request, shared=False)
         except Died as death:
-            doubt = ", and it may have taken effect" if spec.side_effects and kind == "call" else ""
-            raise BatonError(
-                Code.CRASHED, f"{spec.name} crashed: its process {death}{doubt}"
-            ) from None
+            raise self._crash(death, may_have_acted=kind == "call") from None
         finally:
             self.pool.give_back(worker)
+        if kind == "call":
+            self._worked_s.append(worked_s)
+        return result
+
+    def _crash(self, death: Died, *, may_have_acted: bool) -> BatonError:
+        spec = self.spec
+        doubt = ", and it may have taken effect" if spec.side_effects and may_have_acted else ""
+        return BatonError(Code.CRASHED, f"{spec.name} crashed: its process {death}{doubt}")
 
 
 def _facts(context: ToolContext) -> Json:

@@ -12,6 +12,9 @@ from typing import cast
 from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
 
+TICKET_BYTES = 8
+"""See `line`."""
+
 _ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
 
@@ -39,8 +42,11 @@ class Channel(asyncio.Protocol):
         await asyncio.get_running_loop().create_unix_connection(lambda: self, sock=end)
 
     def send(self, *message: Json) -> None:
+        self.write(encode(*message))
+
+    def write(self, encoded: bytes) -> None:
         if not self._transport.is_closing():
-            self._transport.write(encode(*message))
+            self._transport.write(encoded)
 
     def close(self) -> None:
         self._transport.abort()

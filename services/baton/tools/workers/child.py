@@ -53,7 +53,9 @@ class Child:
     async def start(self) -> None:
         """Raises TOOL_FAILED."""
         try:
-            await self._channel.connect(self._parent.fork(self.role))
+            end = self._parent.fork(self.role)
+            self._introduce(end)
+            await self._channel.connect(end)
         except OSError as error:
             raise unstartable(error) from None
         try:
@@ -74,6 +76,9 @@ class Child:
     def retire(self) -> None:
         """Let it exit once its work allows. Nobody will give it more."""
         self.close()
+
+    def _introduce(self, end: socket.socket) -> None:
+        """Send what its role needs before any message."""
 
     def _hear_more(self, kind: str, *details: Any) -> None:
         raise NotImplementedError

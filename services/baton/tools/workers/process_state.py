@@ -1,9 +1,11 @@
 """The parts of a process that one call could change for the next: streams, folder, environment."""
 
+import asyncio
 import io
 import os
 import resource
 import signal
+import socket
 import sys
 from contextlib import suppress
 from functools import partial
@@ -11,6 +13,8 @@ from types import FrameType
 
 CHANGES = frozenset({"os.chdir", "os.putenv", "os.unsetenv"})
 """The audit events of a change to the folder or the environment."""
+INTERRUPT = signal.SIGUSR2
+"""Raises CancelledError in a worker's main thread."""
 
 
 class _Output(io.TextIOWrapper):
@@ -49,6 +53,23 @@ def leave_to_forks() -> None:
     os.register_at_fork(after_in_child=partial(signal.signal, signal.SIGTERM, signal.SIG_DFL))
 
 
+def become_worker(end: socket.socket) -> None:
+    """Set up a process that is about to make tools' calls, given its socket to the executor."""
+
+    def interrupt(*_: object) -> None:
+        raise asyncio.CancelledError
+
+    leave_to_forks()
+    os.register_at_fork(after_in_child=end.close)
+    signal.signal(INTERRUPT, interrupt)
+
+
+def end_if_forked(worker_pid: int) -> None:
+    """A tool's `os.fork` returns twice."""
+    if os.getpid() != worker_pid:
+        os._exit(0)
+
+
 def peak_bytes() -> int:
     """The most memory that this process has held."""
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -72,9 +93,10 @@ class ProcessState:
         os.umask(self._umask)
         self._before: object = None
 
-    def note_change(self) -> None:
-        """The folder or the environment is about to change."""
-        self._before = self._before or _place()
+    def audit(self, event: str, _: object) -> None:
+        """An audit hook. What a module sets up while it is imported is meant to last."""
+        if event in CHANGES and not is_importing(sys._getframe()):
+            self._before = self._before or _place()
 
     def restore(self) -> bool:
         """False if the worker is unfit for another call.

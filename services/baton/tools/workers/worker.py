@@ -4,7 +4,7 @@ An event loop in a second thread talks to the executor and runs async tools. Blo
 the main thread, where a signal can interrupt them.
 
 It says ["ready", pid]. To ["call" or "check", id, shared, tool, args, context] it replies
-["returned", id, value], ["failed", id, error], or ["stopped", id] if it was sent
+["returned", id, value, seconds], ["failed", id, error], or ["stopped", id] if it was sent
 ["cancel", id] or the call cannot share. ["spent"] before a reply means that it takes no more calls.
 A context's method is ["ask", id, number, method, args], and gets ["answer", number, value, error].
 """
@@ -42,7 +42,6 @@ T = TypeVar("T")
 
 _PROGRAM_STARTS = {"os.exec", "os.fork", "os.posix_spawn", "os.system", "subprocess.Popen"}
 _WATCHED = process_state.CHANGES | _PROGRAM_STARTS
-_INTERRUPT = signal.SIGUSR2
 _PULSE_S = 0.5
 
 
@@ -100,9 +99,7 @@ class Worker:
 
     def serve(self) -> None:
         """Returns once the executor has let go."""
-        process_state.leave_to_forks()
-        os.register_at_fork(after_in_child=self._end.close)
-        signal.signal(_INTERRUPT, _raise_cancelled)
+        process_state.become_worker(self._end)
         sys.addaudithook(self._audit)
         threading.Thread(target=self._run_loop, name="baton", daemon=True).start()
         while work := self._next_blocking():
@@ -113,7 +110,7 @@ class Worker:
                 settle = partial(result.set_exception, RuntimeError(repr(error)))
             except BaseException as error:  # noqa: BLE001 - raised again in the call's task
                 settle = partial(result.set_exception, error)
-            self._end_if_forked()
+            process_state.end_if_forked(self._pid)
             settle()
 
     def _next_blocking(self) -> tuple[Callable[[], Any], Future[Any]] | None:
@@ -177,11 +174,11 @@ class Worker:
                 host = cast(Host, _RemoteHost(partial(self._ask, call)))
                 context = facts and ToolContext(**facts, _host=host)
                 result = await function.call(arguments, context, self._in_main_thread)
-            reply = "returned", call.number, result
+            reply = "returned", call.number, result, time.monotonic() - call.began
         except BaseException as error:  # noqa: BLE001 - user code
             failure = failure_of(function.spec.name, error, user_traceback(error))
             reply = "failed", call.number, pack_error(failure)
-        self._end_if_forked()
+        process_state.end_if_forked(self._pid)
         if call.stopping:
             reply = "stopped", call.number
             await asyncio.gather(
@@ -201,7 +198,7 @@ class Worker:
             return await asyncio.wrap_future(result)
         finally:
             if not result.done():
-                signal.pthread_kill(threading.main_thread().ident or 0, _INTERRUPT)
+                signal.pthread_kill(threading.main_thread().ident or 0, process_state.INTERRUPT)
 
     async def _ask(self, call: _RunningCall, method: str, arguments: Json) -> Json:
         if call.stopping or call.number not in self._calls:
@@ -214,25 +211,19 @@ class Worker:
         finally:
             del self._questions[number]
 
-    def _audit(self, event: str, _: object) -> None:
+    def _audit(self, event: str, arguments: object) -> None:
         """Send a call away before it does what is safe only in a worker of its own."""
         # What a module sets up while it is imported is meant to last.
         if event not in _WATCHED or process_state.is_importing(sys._getframe()):
             return
         if not self._shared:
-            if event in process_state.CHANGES:
-                self._process_state.note_change()
+            self._process_state.audit(event, arguments)
         elif (call := _current.get()) and call.number in self._calls:
             self._loop.call_soon_threadsafe(_stop, call)
             call.stopping = True
             raise asyncio.CancelledError
         else:  # There is no telling whose it is, so all must go.
             os._exit(1)
-
-    def _end_if_forked(self) -> None:
-        """A tool's `os.fork` returns twice."""
-        if os.getpid() != self._pid:
-            os._exit(0)
 
 
 class _RemoteHost:
@@ -257,7 +248,3 @@ class _RemoteHost:
 def _stop(call: _RunningCall) -> None:
     call.stopping = True
     call.task.cancel()
-
-
-def _raise_cancelled(*_: object) -> None:
-    raise asyncio.CancelledError
