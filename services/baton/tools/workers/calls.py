@@ -177,7 +177,8 @@ class WorkerTool:
         self.spec = ToolSpec(**spec)
         self.takes_context = takes_context
         self.shares = is_async and self.spec.repeatable
-        self._may_line_up = not (is_async or takes_context)
+        # Its time runs while it is in line, which a very short timeout could not spare.
+        self._may_line_up = not (is_async or takes_context) and self.spec.timeout_s >= 1
         self._worked_s = deque([math.inf], _CALLS_TIMED)
         self._under_way = 0
 
