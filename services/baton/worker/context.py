@@ -1,14 +1,10 @@
-"""One hop as a service sees it: what there is to do, and the means to do it."""
+"""What a hop does besides reading and storing values: its calls, its trail and its report."""
 
 import asyncio
 import os
-import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from cachetools import LRUCache
-
-from baton.broker.bus import retrying
 from baton.broker.mesh import Mesh
 from baton.broker.methods import EMBED, GENERATE, Method, Request, Response
 from baton.broker.tasks.pauses import BatchName, Paused
@@ -18,198 +14,53 @@ from baton.core.ids import DEFAULT_MODEL
 from baton.core.jsonvalue import Json
 from baton.engine import budgets
 from baton.engine.effects import Perform
-from baton.engine.flow import Flows, Reads
 from baton.engine.journal import Journal
 from baton.engine.outcomes import Intends, Outcome, Postponed, Report, TrailNote, WorkspaceChange
 from baton.engine.spending import Spending
-from baton.engine.tree import ROOT, is_by_planner, lineage, path_of
-from baton.engine.values import Blobs, encode, is_set
-from baton.mesh.v1.baton_pb2 import HOP_KIND_CALL, HOP_KIND_FINISH, Node, Value
+from baton.engine.tree import lineage
+from baton.mesh.v1.baton_pb2 import HOP_KIND_CALL, Value
 from baton.mesh.v1.call_pb2 import Origin
 from baton.mesh.v1.inference_pb2 import EmbedRequest, GenerateRequest, GenerateResponse
 from baton.mesh.v1.live_pb2 import Label
-from baton.steps import Program, Step, program_of
-from baton.steps.shared.performing import NO_TRANSCRIPT, Lookup
+from baton.steps.shared.performing import Lookup
 from baton.v1.chat_pb2 import Message, Usage
 from baton.v1.delta_pb2 import Delta
 from baton.v1.event_pb2 import Event, ModelCalled, Obtained
 from baton.worker.clock import Clock
 from baton.worker.labels import label_of
 from baton.worker.reuse import EarlierRuns
+from baton.worker.setting import HopSetting
 
 _WORD_OF_A_PAUSE_S = 0.25
 """Inference may have heard of it before this process."""
 
-# Parsing a large list again for each of its items would take quadratic time.
-_parsed = LRUCache[bytes, tuple[Json, int]](
-    limits.MAX_TRANSCRIPT_BYTES, getsizeof=lambda hit: hit[1]
-)
 
-
-class HopContext:
+class HopContext(HopSetting):
     """Nothing done through a context counts until its report is committed."""
 
     def __init__(self, mesh: Mesh, order: Perform) -> None:
-        self.mesh = mesh
-        self.state = order.state
-        self.header = order.state.header
-        self.hop = order.hop
-        self.node = order.state.nodes[order.hop.node]
+        super().__init__(mesh, order)
         self.claimed = order.claimed
         self.acted = False
         """To be set once a tool with side effects has succeeded."""
         self.workspace: WorkspaceChange | None = None
         self.clock = Clock()
         self.revision = order.revision
-        self.flows = Flows(program_of, order.values)
         self.journal: Journal | None = None
         """For a function's run, to be set once it begins."""
         self.scores: Mapping[str, float] | None = None
         self.earlier_runs = EarlierRuns(order.state, order.hop, self.flows)
         self.models_asked: list[str] = []
         """One for each call so far, reused or not."""
-        self._program: Program | None = None
-        self._stored: tuple[Json, Value] | None = None
         self._calls_begun = 0
-        self._blobs = Blobs()
         self._notes: list[TrailNote] = []
         self._usage: Usage | None = None
         self._taken: Usage | None = None
 
     @property
-    def path(self) -> str:
-        return path_of(self.state, self.node)
-
-    @property
-    def author(self) -> str:
-        """Who wrote the step."""
-        return "planner" if is_by_planner(self.state, self.node) else "user"
-
-    @property
     def notes(self) -> Sequence[TrailNote]:
         """What has been added to the trail so far."""
         return self._notes
-
-    @property
-    def program(self) -> Program:
-        """The plan that holds the step."""
-        if self._program is None:
-            self._program = self.program_in(self.state.nodes[self.node.scope])
-        return self._program
-
-    @property
-    def step(self) -> Step:
-        return self.program.plan.steps[self.node.step]
-
-    def program_in(self, scope: Node) -> Program:
-        """The plan of this hop's node or of one around it."""
-        return self.flows.of(self.state, scope)
-
-    def seed(self) -> bytes:
-        """What the step's draws follow from. A row's is the same in every task that it has."""
-        header = self.header
-        which = f"{header.occurrence} {header.trial}" if header.batch_id else header.task_id
-        content = (header.input.data or header.input.digest) + header.series.encode()
-        # A function's calls are known by what they ask, since their order may vary.
-        calls = (node.run.call.place for _, node in lineage(self.state, self.hop.node))
-        path = re.sub(r":\d+", "", self.path)
-        return ids.digest(content, which.encode(), path.encode(), b"".join(calls))
-
-    def time_left(self) -> tuple[float, BatonError] | None:
-        """The seconds until the nearest time limit, and the error of passing it."""
-        left = []
-        if limit_s := self.header.budget.time_s:
-            error = BatonError(Code.BUDGET_EXCEEDED, budgets.refusal("time", limit_s))
-            left.append((limit_s - self.hop.clock_s, error))
-        for _, node in lineage(self.state, self.hop.node):
-            step = self._step_at(node) if node.HasField("attempt") else None
-            if step and step.timeout and not step.keeps_own_time:
-                error = BatonError(Code.TIMEOUT, f"it passed its timeout of {step.timeout:g} s")
-                left.append((step.timeout - (self.hop.clock_s - node.attempt.started_s), error))
-        return min(left, key=lambda limit: limit[0]) if left else None
-
-    async def read(self, value: Value) -> bytes:
-        """A value's bytes."""
-        at_hand = value.data or self.flows.large.get(value.digest)
-        return at_hand or await retrying(self.mesh.values.get, self.header.run, value)
-
-    async def load(self, value: Value) -> Json:
-        """A value's data. It may be shared with other hops, so it must not be changed."""
-        if not value.size:
-            return jsonvalue.loads(value.data)
-        hit = _parsed.get(value.digest)
-        if hit is None:
-            hit = jsonvalue.loads(await self.read(value)), value.size
-            _parsed[value.digest] = hit
-        return hit[0]
-
-    def store(self, data: Json, what: str) -> Value:
-        """The data as a value that an outcome can hold. `what` names it in an error."""
-        if self._stored is None or self._stored[0] is not data:  # A tool's result is an output too.
-            self._stored = data, self._blobs.wrap_json(data, what)
-        return self._stored[1]
-
-    def store_transcript(self, transcript: Json) -> Value:
-        """Like `store`, with room for a large prompt or call and a large answer together."""
-        return self._blobs.wrap(
-            encode(transcript, "the step's transcript", limit="MAX_TRANSCRIPT_BYTES")
-        )
-
-    def store_bytes(self, data: bytes, inline_bytes: int = limits.INLINE_VALUE_BYTES) -> Value:
-        return self._blobs.wrap(data, inline_bytes)
-
-    async def variables(self) -> dict[str, Json]:
-        """What the step's templates, expressions and code see: only what they refer to."""
-        scope = self.state.nodes[self.node.scope]
-        return await self.variables_in(scope, self.program.reads[self.node.step])
-
-    async def variables_in(self, scope: Node, reads: Reads) -> dict[str, Json]:
-        """The values that `reads` names, as that scope sees them. A skipped step's is null."""
-        state, steps, transcripts = self.state, {}, {}
-        for name in reads.steps:
-            outputs = self.flows.owner_of(state, scope, name).run.outputs
-            steps[name] = await self.load(outputs[name]) if name in outputs else None
-        for name in reads.transcripts:
-            kept = self.flows.owner_of(state, scope, name).run.trails
-            transcripts[name] = await self.load(kept[name]) if name in kept else dict(NO_TRANSCRIPT)
-        variables = {"steps": steps, "trail": transcripts}
-        if reads.input:
-            variables["input"] = await self.input()
-        if is_set(scope.run.goal):
-            variables["goal"] = await self.load(scope.run.goal)
-        if is_set(scope.run.given):
-            variables["given"] = await self.load(scope.run.given)
-        if self.node.parent != ROOT or self.node.HasField("loop"):
-            variables |= await self._positions()
-        return variables
-
-    async def input(self) -> Json:
-        """That of the nearest workflow."""
-        inputs = (node.run.input for _, node in lineage(self.state, self.hop.node))
-        return await self.load(next(filter(is_set, inputs), self.header.input))
-
-    async def _positions(self) -> dict[str, Json]:
-        """The nearest item, sample and round, looking outwards through groups."""
-        found: dict[str, Json] = {}
-        child: Node | None = None
-        is_finishing = self.hop.kind == HOP_KIND_FINISH
-        for _, node in lineage(self.state, self.hop.node):
-            if (
-                node.HasField("run")
-                and (child is not None or is_finishing)
-                and (not node.run.nested or is_set(node.run.input))
-            ):
-                break
-            if node.HasField("loop") and "round" not in found:
-                previous = node.loop.previous
-                found["round"] = node.loop.round
-                found["previous"] = await self.load(previous) if is_set(previous) else None
-            elif child is not None and is_set(node.fan.items) and "item" not in found:
-                found["item"] = (await self.load(node.fan.items))[child.item]
-            elif child is not None and node.HasField("fan") and not is_set(node.fan.items):
-                found.setdefault("sample", child.sample)
-            child = node
-        return found
 
     def note(self, event: Event, value: Value | None = None) -> None:
         """Add an event to the trail."""
@@ -394,11 +245,6 @@ class HopContext:
     def _position(self) -> str:
         items = (node.item for _, node in lineage(self.state, self.hop.node))
         return _dotted([self.header.row, *items])
-
-    def _step_at(self, node: Node) -> Step:
-        if node.scope == self.node.scope:
-            return self.program.plan.steps[node.step]
-        return self.program_in(self.state.nodes[node.scope]).plan.steps[node.step]
 
 
 def _digest(request: GenerateRequest) -> str:

@@ -90,6 +90,8 @@ class EarlierRuns:
 
     async def refuse_to_repeat(self, values: Values, tool: str, arguments_json: str) -> None:
         """For a call with side effects that cannot be reused. Raises WOULD_REPEAT."""
+        if not is_set(self._state.header.kept):
+            return
         kept = (await self._index(values)).kept
         if any(fnmatchcase(tool, glob) for glob in kept.barred):
             cause = "has run before and left no result of the same call"
