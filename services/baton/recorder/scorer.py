@@ -5,6 +5,7 @@ in the transaction that records their ends, and they stay due until their marks 
 death loses only the calls in flight, and an edited score is computed just as a new result is.
 
 One recorder does this at a time. If two do for a moment, they merely repeat some calls.
+Verifiers run users' code, and this way they need no access to the database.
 """
 
 import asyncio

@@ -1,7 +1,8 @@
 """Queueing events for webhooks, in the very transaction that makes them true.
 
 So an event is stored if and only if its change is, and nothing that is recorded ever waits for a
-receiver. `baton.recorder.webhooks` posts them.
+receiver. `baton.recorder.webhooks` posts them. A queue in NATS would need a second write that a
+death could lose, and a dead receiver would fill the broker that tasks depend on.
 """
 
 import time

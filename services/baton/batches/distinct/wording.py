@@ -1,7 +1,8 @@
 """Likeness of wording: the share of runs of words, or *shingles*, that two texts have in common.
 
 MinHash puts a text in a few buckets, such that like texts nearly always share one. Only those
-that do are compared, and then exactly.
+that do are compared, and then exactly. A bucket holds only so many rows, which keeps the cost flat
+when many share a phrase.
 """
 
 import math

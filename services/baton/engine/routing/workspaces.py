@@ -1,9 +1,10 @@
 """Who sees the variables and files that the `python` tool leaves: its workspace.
 
-A workspace is a value, committed with the call that left it. A step works on a copy of the one
-around it, and hands that back if it succeeds. So a failed step leaves nothing, and steps that run
-side by side never see each other's work half done. Items, samples and a planner's steps hand
-nothing back, since they are meant to be independent.
+A workspace is a value, committed with the call that left it. Running earlier code again would be
+simpler, but would give other random numbers and cost more with every call. A step works on a copy
+of the one around it, and hands that back if it succeeds. So a failed step leaves nothing, and steps
+that run side by side never see each other's work half done. Items, samples and a planner's steps
+hand nothing back, since they are meant to be independent.
 
 Calls that share a workspace take turns. One that ran on an old copy all the same is made again,
 which is harmless because the sandbox has no side effects.
