@@ -24,7 +24,8 @@ async def deployed(*processes, nats_fsync=True, postgres_fsync=True, **sections)
 async def deployed_on(database, *processes, nats_fsync=True, **sections):
     """The same, on a database that the caller runs."""
     with servers.scratch() as folder, servers.nats(fsync=nats_fsync) as broker:
-        stores = {"data_dir": str(folder), "nats": {"url": broker}, "database": {"url": database}}
+        stores = {"data_dir": str(folder), "database": {"url": database}}
+        sections["nats"] = {"url": broker, **sections.get("nats", {})}
         sections.setdefault("tools", {"python": [_NOOP]})
         async with Deployment(folder, **stores, **sections) as stack:
             try:

@@ -44,7 +44,7 @@ async def until_dead(stack, count):
 
 async def test_messages_that_make_no_sense_are_set_aside_and_block_nothing(stack, baton):
     bus = stack.running.mesh.bus
-    orphan = Baton(format=1, key="f" * 32, hop=b"hop", revision=1).SerializeToString()
+    orphan = Baton(format=1, key="f" * 32, hop=b"hop", revision=10**9).SerializeToString()
     for junk in (b"\xff\xff", b"", Baton(format=7).SerializeToString(), orphan):
         await bus.append(QUEUE, junk)
     await bus.append(LEDGERS.subject("junk"), b"\xff\xff")

@@ -1,9 +1,10 @@
 from baton.broker.bus import connect
 from baton.broker.jetstream.consumer import Consumer
-from baton.broker.jetstream.store import Store
-from baton.broker.jetstream.streams import HELD, HOPS, LEDGERS, declare_streams, message_count
-from baton.broker.tasks.ledgers import Ledgers, recorder_consumer
-from baton.config.settings import NatsSettings
+from baton.broker.jetstream.listings import list_consumers
+from baton.broker.jetstream.streams import HOPS, LEDGERS, declare_streams, message_count
+from baton.broker.mesh import join_mesh
+from baton.broker.tasks.ledgers import recorder_consumer
+from baton.config.settings import NatsSettings, Settings
 from tests.support.waiting import until
 
 
@@ -14,7 +15,7 @@ async def test_a_message_that_comes_again_to_its_holder_is_not_worked_twice(nats
 
         async def came_thrice():
             await consumer.want(1)
-            return (await consumer.info())["delivered"]["consumer_seq"] >= 3
+            return (await list_consumers(bus, HOPS))[0]["delivered"]["consumer_seq"] >= 3
 
         async def is_gone():
             return not await message_count(bus, HOPS)
@@ -28,8 +29,8 @@ async def test_a_message_that_comes_again_to_its_holder_is_not_worked_twice(nats
 
 
 async def test_erasing_a_ledger_does_not_lose_another_s_unrecorded_entry(nats_server):
-    async with connect(nats_server.url) as bus:
-        await declare_streams(bus, NatsSettings())
+    async with join_mesh(nats_server.url, Settings(), ()) as mesh:
+        bus = mesh.bus
         consumer, received = recorder_consumer(bus, ack_wait_s=1), []
 
         async def has_received(count):
@@ -41,7 +42,7 @@ async def test_erasing_a_ledger_does_not_lose_another_s_unrecorded_entry(nats_se
                 await bus.append(LEDGERS.subject(key), key.encode())
             await until(lambda: has_received(3))
             unrecorded, erased, recorded = received
-            await Ledgers(bus, Store(bus, HELD), str).erase("erased", erased.sequence)
+            await mesh.ledgers.erase("erased", erased.sequence)
             await consumer.ack(erased)
             await consumer.ack(recorded)
             await consumer.nak(unrecorded, delay_s=0.1)

@@ -12,7 +12,6 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 
 from baton.broker.bus import connect, retrying
-from baton.broker.jetstream import streams
 from baton.config.settings import Settings
 from baton.stack.services import SERVICES
 from tests.chaos import faults, work
@@ -21,7 +20,7 @@ from tests.chaos.load import WINDOW, users
 from tests.chaos.servers import Cluster, Relay
 from tests.support.model_server import scripted_model
 from tests.support.processes import Deployment
-from tests.support.stack import scripted_settings
+from tests.support.stack import left_in, scripted_settings
 from tests.support.waiting import until
 
 STALL_S = 120
@@ -120,8 +119,7 @@ async def leftovers(url):
     counts = {}
 
     async def is_clear():
-        for stream in (streams.HOPS, streams.LEDGERS, streams.HELD, streams.DEAD):
-            counts[stream.token] = await retrying(streams.message_count, bus, stream)
+        counts.update(await retrying(left_in, bus))
         return not any(counts.values())
 
     async with connect(url) as bus:

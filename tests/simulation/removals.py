@@ -123,6 +123,10 @@ def lost(call, _):
     )
 
 
+def found_nothing(call, _):
+    return not any(call.answers(Append)) and call.answers(Read)[-1:] == [None]
+
+
 def is_the_claim(call, append):
     baton, delivery, _ = call.args
     hop = find_hop(append.entry.state, baton.hop)
@@ -150,7 +154,11 @@ def commit_blindly(real, entry, after):
 
 
 def believe_any_read(real, key, revision):
-    return (yield Read(key))
+    return (yield Read(key, revision))
+
+
+def find_nothing(real, *args):
+    yield from ()
 
 
 def give_nothing_up(real, record, chosen):
@@ -215,7 +223,7 @@ REMOVALS = [
     Removal(
         "a submission that finds nothing tries again",
         "one result",
-        tampering(ReadTombstone, feign_a_tombstone, when=lambda call, _: call.past[-1][1] is None),
+        tampering(ReadTombstone, feign_a_tombstone, when=found_nothing),
         within=lifetime.submit,
     ),
     Removal(
@@ -242,6 +250,16 @@ REMOVALS = [
         "nothing left",
         tampering(Discard, erase_first),
         within=lifetime.retire,
+    ),
+    Removal("a ledger is looked for in its key's former homes", "a second task", find_nothing),
+    Removal(
+        "a ledger that began past its partition's fence does not count", "one result", always(False)
+    ),
+    Removal(
+        "a reader looks again if the partitions have changed",
+        "one result|one history",
+        always(True),
+        seed=1102,
     ),
     Removal("a stale read is not believed", "never ended", believe_any_read),
     Removal(

@@ -15,7 +15,8 @@ SEEDS = 3000
 def test_the_guarantees_hold_whatever_goes_wrong():
     seen = Counter()
     for seed in range(SEEDS):
-        oracle = simulate(seed).oracle
+        world = simulate(seed)
+        oracle = world.oracle
         result = oracle.state.result
         seen.update([task_pb2.TaskState.Name(result.state), result.error.code])
         seen.update(event.WhichOneof("kind") for event in oracle.trail)
@@ -23,6 +24,7 @@ def test_the_guarantees_hold_whatever_goes_wrong():
         seen["verified"] += result.verified
         seen["revised"] += any(event.planned.revision for event in oracle.trail)
         seen["nested twice"] += any(event.step.count("/") == 2 for event in oracle.trail)
+        seen["began past a fence"] += bool(world.broker.strays)
         seen["replayed"] += bool(oracle.replays)
         seen["a tool spent"] += bool(oracle.spent)
         seen["repeated"] += any(count > 1 for count in oracle.effects.values())
@@ -32,7 +34,7 @@ def test_the_guarantees_hold_whatever_goes_wrong():
         *(Code.BUDGET_EXCEEDED, Code.CRASHED, Code.UNANSWERED, Code.DENIED, Code.REPLAY_STRAYED),
         *(field.name for field in task_pb2.Answer.DESCRIPTOR.oneofs_by_name["reply"].fields),
         *("verified", "revised", "nested twice", "repeated", "attempt_failed", "a tool spent"),
-        "replayed",
+        *("replayed", "began past a fence"),
     }
     assert {each for each in wanted if seen[each] < 10} == set()
 

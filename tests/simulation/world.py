@@ -59,6 +59,9 @@ class World:
         self.oracle = Oracle()
         self.broker = Broker(rng, rng.choice([0, 10]), self._on_append)
         self.oracle.broker = self.broker
+        self.broker.is_row = seed % 4 == 0
+        self._is_contested = seed % 4 == 2
+        self._raise_rate = 0 if seed % 2 else 0.2
         self.failure_rate = rng.choice([0.05, 0.2, 0.5])
         self.events = 0
         self._say = say
@@ -85,6 +88,8 @@ class World:
         self.broker.trouble = self.rng.choice([0, 0.05, 0.2])
         with mock.patch.object(limits, "MAX_PARALLEL", self.rng.choice([3, 512, 512])):
             self._submit()
+            if self._is_contested:
+                self._meddle()
             while self._move():
                 self.events += 1
                 self.broker.now += 0.01
@@ -180,11 +185,22 @@ class World:
     def _resume(self, process, answer):
         try:
             process.effect = process.steps.send(answer)
+            while isinstance(process.effect, effects.ReadLayout):
+                process.effect = process.steps.send(self._read_layout())
         except StopIteration:
             self._processes.remove(process)
         except BatonError as error:
             self._tell(f"{process.name}: gives up, as {error}")
             self._kill(process)
+
+    def _read_layout(self):
+        """The worst moment to add partitions is just after somebody has counted them."""
+        layout = self.broker.layout
+        may_raise = self._raise_rate and self.is_stormy and layout.partitions < 64
+        if may_raise and self.rng.random() < self._raise_rate:
+            self.broker.raise_partitions(by=self.rng.choice([1, layout.partitions]))
+            self._tell(f"-- {self.broker.layout.partitions} partitions")
+        return layout
 
     def _note_litter(self, process, effect):
         if isinstance(effect, effects.Put | effects.Schedule | effects.Park):
@@ -375,7 +391,7 @@ class World:
         self._start(Process("canceller"), lifetime.cancel(KEY, self.broker.now))
 
     def _meddle(self):
-        """Clients race with the recorder, as it clears the task away."""
+        """Clients race with the first submission, or with the recorder's clearing away."""
         for act in (self._submit, self._cancel):
             if self.rng.random() < 0.3:
                 act()

@@ -13,6 +13,7 @@ import pytest
 
 from baton import AsyncClient
 from baton.broker.jetstream import streams
+from baton.broker.jetstream.partitions import read_partitions
 from baton.config.settings import Settings
 from baton.stack.services import SERVICES, run_services
 from tests.support.model_server import ModelServer, scripted_model
@@ -100,8 +101,14 @@ class Stack:
 
     async def broker_is_clear(self):
         """Whether nothing is left in NATS of any task but its tombstone."""
-        held = (streams.HOPS, streams.LEDGERS, streams.HELD, streams.DEAD)
-        return not any([await streams.message_count(self.running.mesh.bus, each) for each in held])
+        return not any((await left_in(self.running.mesh.bus)).values())
+
+
+async def left_in(bus):
+    """How many batons, entries, values and dead letters the broker holds, by stream."""
+    kinds = (streams.HOPS, streams.LEDGERS, streams.HELD)
+    held = [each for kind in kinds for each in await read_partitions(bus, kind)]
+    return {each.token: await streams.message_count(bus, each) for each in (*held, streams.DEAD)}
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Whether the broker has room for new tasks. Only intake is ever refused."""
 
+import asyncio
 import math
 import shutil
 import time
@@ -60,6 +61,7 @@ class Watermark:
         raise BatonError(Code.OVERLOADED, f"{cause}. Try again when some tasks have finished")
 
     async def _measure(self) -> None:
-        self._backlog = await message_count(self._mesh.bus, HOPS)
+        counts = (message_count(self._mesh.bus, hops) for hops in self._mesh.partitions.of(HOPS))
+        self._backlog = sum(await asyncio.gather(*counts))
         self._used_bytes, limit_bytes = await read_storage(self._mesh.bus, self._mesh.settings)
         self._limit_bytes = (limit_bytes or math.inf) * limits.INTAKE_WATERMARK

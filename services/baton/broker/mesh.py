@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from prometheus_client import Metric
 
-from baton.broker.bus import Bus, background, connect
+from baton.broker.bus import Bus, background, connect, retrying
 from baton.broker.calls import CallClient, Handlers, answering
 from baton.broker.jetstream.checkpoints import Continuity
+from baton.broker.jetstream.partitions import Partitions
 from baton.broker.jetstream.store import Store
 from baton.broker.jetstream.streams import HELD, declare_streams
 from baton.broker.live.audience import Audience
@@ -39,7 +40,8 @@ class Mesh:
         self.report_troubles = peers.reporters.append
         self._replica = peers.replica
         self.values = Store(bus, HELD, limits.VALUE_CACHE_BYTES)
-        self.ledgers = Ledgers(bus, self.values, settings.tools.pool_of)
+        self.partitions = Partitions(bus, settings.nats, peers)
+        self.ledgers = Ledgers(bus, self.partitions, self.values, settings.tools.pool_of)
         self.pauses = Pauses(bus)
         self.audience = Audience(bus)
         self.continuity = Continuity(bus)
@@ -91,7 +93,9 @@ async def join_mesh(
         calls = CallClient(bus, peers)
         async with calls.running(), peers.running(), _tracing(settings) as tracer:
             mesh = Mesh(bus, settings, calls, peers, tracer)
+            await retrying(mesh.partitions.open)
             async with (
+                mesh.vital(mesh.partitions.run()),
                 mesh.pauses.running(),
                 mesh.audience.running(),
                 mesh.vital(mesh.continuity.watch()),

@@ -21,7 +21,7 @@ class Peers:
     def __init__(self, bus: Bus, services: Collection[str]) -> None:
         self._bus = bus
         self.replica = os.urandom(8).hex()
-        self._self = Presence(replica=self.replica, services=services)
+        self._self = Presence(replica=self.replica, services=services, partitioned=True)
         self._others: dict[str, tuple[float, Presence]] = {}
         self.reporters: list[Callable[[], Iterable[str]]] = []
         """Each says what now holds up some work of this process."""
@@ -33,6 +33,11 @@ class Peers:
     def leads(self, service: str) -> bool:
         """Whether this process is the first of them. For a moment, two may think so, or none."""
         return min(self._replicas(service), default="") == self._self.replica
+
+    @property
+    def any_unpartitioned(self) -> bool:
+        """Whether some process would see only the broker's first partition."""
+        return any(each.services and not each.partitioned for _, each in self._others.values())
 
     def troubles(self) -> set[str]:
         """What every process has lately reported."""

@@ -84,6 +84,9 @@ class NatsSettings(Section):
     """If present, even as {}, a server without TLS is refused."""
     replicas: int = Field(default=1, ge=1, le=5)
     """How many servers of a cluster hold each message."""
+    partitions: int | None = Field(default=None, ge=1, le=64)
+    """Over how many sets of streams tasks are spread. It can be raised at any time, and never
+    falls. Absent: as many as `replicas`."""
     ack_wait_s: PositiveFloat = 15
     """How long a worker may be silent before its hops go to another."""
     duplicate_window_s: PositiveFloat = 120
@@ -95,6 +98,17 @@ class NatsSettings(Section):
     sync_always: bool = True
     """Whether the private server, or the chart's, syncs each write. False trades safety from a
     power cut for speed."""
+
+    @field_validator("partitions")
+    @classmethod
+    def _need_shared_server(cls, partitions: int | None, info: ValidationInfo) -> int | None:
+        if (partitions or 1) > 1 and info.data.get("url", "") is None:
+            raise ValueError("needs nats.url: a private server gains nothing from more than one")
+        return partitions
+
+    @property
+    def partitions_wanted(self) -> int:
+        return self.partitions or self.replicas
 
 
 class DatabaseSettings(Section):

@@ -9,6 +9,7 @@ DEFAULT_MODEL = "default"
 """The key of `models` that a step uses when it names none."""
 
 DEFAULT_TENANT = "default"
+_RUN_CHARS = 32
 
 
 def digest(*parts: bytes, size: int = 16) -> bytes:
@@ -34,6 +35,15 @@ def tenant_key(tenant: str) -> str:
 def run_id(at: float, entropy: bytes) -> str:
     """Names one life of a task. Later runs sort later, which keeps the database's indexes warm."""
     return f"{int(at * 1e6):014x}{entropy.hex()}"
+
+
+def run_in(run: str, partition: int) -> str:
+    """A new run's id, made to say which partition holds its values and timers."""
+    return f"{run}{partition:02x}" if partition else run
+
+
+def partition_of_run(run: str) -> int:
+    return int(run[_RUN_CHARS:] or "0", 16)
 
 
 @safeguard("successors have ids of their own")

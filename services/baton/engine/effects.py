@@ -10,6 +10,9 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from baton.engine.values import Blobs
 from baton.mesh.v1.baton_pb2 import Baton, Entry, Header, Hop, State, Stop, Value
 
+SOME_RUN = "?"
+"""What a tombstone says if it is only a bit, as a row's is."""
+
 
 class Record(NamedTuple):
     """A task's state at one revision of its ledger."""
@@ -28,9 +31,32 @@ class Dispatch(NamedTuple):
 
 @dataclass(slots=True)
 class Read:
-    """The ledger's latest Record, or None if there is no such ledger."""
+    """The ledger's latest Record, or None if there is no such ledger in that partition."""
 
     key: str
+    revision: int
+    """Any revision of the partition to look in. `placement.find` needs none."""
+
+
+@dataclass(slots=True)
+class ReadFirst:
+    """Like Read, but the revision of the ledger's first entry."""
+
+    key: str
+    revision: int
+
+
+@dataclass(slots=True)
+class IsErased:
+    """Whether the ledger is missing from a copy of its partition that has reached that revision."""
+
+    key: str
+    revision: int
+
+
+@dataclass(slots=True)
+class ReadLayout:
+    """The `placement.Layout` that is in force."""
 
 
 @dataclass(slots=True)
@@ -43,8 +69,8 @@ class TakeTurn:
 
 @dataclass(slots=True)
 class Append:
-    """Add an entry if the ledger is still at that revision, 0 meaning that there is no ledger.
-    The new revision, or None. It may be None although the entry was added."""
+    """Add an entry if the ledger is still at that revision, or absent if that is its partition's
+    origin. The new revision, or None. It may be None although the entry was added."""
 
     entry: Entry
     revision: int
@@ -129,9 +155,9 @@ class Halt:
 
 @dataclass(slots=True)
 class ReadTombstone:
-    """The run of the recorded task with that key, or None."""
+    """The run of the recorded task with that id, or SOME_RUN. None if there is no such task."""
 
-    key: str
+    header: Header
 
 
 @dataclass(slots=True)
@@ -158,6 +184,9 @@ class Erase:
 
 Effect: TypeAlias = (
     Read
+    | ReadFirst
+    | IsErased
+    | ReadLayout
     | TakeTurn
     | Append
     | Put

@@ -3,7 +3,7 @@
 These are procedures on its ledger, as those of `protocol` are.
 """
 
-from baton.engine import routing
+from baton.engine import placement, routing
 from baton.engine.effects import (
     Append,
     Discard,
@@ -11,7 +11,6 @@ from baton.engine.effects import (
     Halt,
     Procedure,
     Put,
-    Read,
     ReadTombstone,
     Record,
     WriteTombstone,
@@ -30,10 +29,12 @@ def submit(header: Header, plan: Value, blobs: Blobs, compiler: Compiler) -> Pro
         yield Put(header.run, blobs)
     run = None
     while run is None:  # In a cluster, an append can lose to a write that cannot be read yet.
-        revision = yield Append(txn.entry, 0)
-        record = Record(txn.state, revision) if revision else (yield Read(header.key))
+        revision = yield from placement.begin(txn.entry)
+        record = (
+            Record(txn.state, revision) if revision else (yield from placement.find(header.key))
+        )
         # Read after writing: a ledger is only erased once its tombstone is there to be seen.
-        recorded_run = yield ReadTombstone(header.key)
+        recorded_run = yield ReadTombstone(header)
         run = recorded_run or (record.state.header.run if record else None)
     if record and record.state.header.run != run:
         yield Discard(record.state.header.run)
@@ -50,17 +51,17 @@ def submit(header: Header, plan: Value, blobs: Blobs, compiler: Compiler) -> Pro
 
 def complete_submission(key: str) -> Procedure[None]:
     """Send a task's first batons, for a submitter that died owing them."""
-    record: Record | None = yield Read(key)
-    if record and not (yield ReadTombstone(key)):
+    record = yield from placement.find(key)
+    if record and not (yield ReadTombstone(record.state.header)):
         origin = bytes.fromhex(record.state.header.run)
         yield from replay(record, origin, origin)
 
 
 def cancel(key: str, at: float, error: Error | None = None) -> Procedure[None]:
     """End a task, as failed if there is an error, unless it has ended."""
-    while (record := (yield Read(key))) and not record.state.HasField("result"):
-        if (yield ReadTombstone(key)):  # Any ledger is then a repeated submission's, and doomed.
-            break
+    while (record := (yield from placement.find(key))) and not record.state.HasField("result"):
+        if (yield ReadTombstone(record.state.header)):
+            break  # Any ledger is then a repeated submission's, and doomed.
         if (yield Append(routing.cancel(record.state, at, error).entry, record.revision)):
             break
     yield Halt(Stop(key=key))

@@ -39,6 +39,7 @@ from baton.engine.effects import (
     Dispatch,
     Get,
     Halt,
+    IsErased,
     Offer,
     Park,
     Perform,
@@ -177,7 +178,7 @@ def _load_plans(state: State, hop: Hop) -> Procedure[dict[bytes, bytes] | None]:
             plans[plan.digest] = yield Get(state.header.run, plan)
     if None not in plans.values():
         return plans
-    if not (yield ReadTombstone(state.header.key)):
+    if not (yield ReadTombstone(state.header)):
         raise BatonError(Code.UNAVAILABLE, f"a plan of {state.header.key} cannot be read just now")
     return None
 
@@ -354,8 +355,8 @@ def catch_up(record: Record) -> Procedure[Record]:
 @safeguard("a stale read is not believed")
 def _read(key: str, revision: int) -> Procedure[Record | None]:
     """A record no older than one already seen, or None if the task has been cleared away."""
-    record: Record | None = yield Read(key)
-    if record.revision < revision if record else not (yield ReadTombstone(key)):
+    record: Record | None = yield Read(key, revision)
+    if record.revision < revision if record else not (yield IsErased(key, revision)):
         # As from a server that has lost its leadership and does not know yet. Believing it would
         # drop a hop that is still pending.
         raise BatonError(Code.UNAVAILABLE, f"the ledger {key} lacks its revision {revision}")
@@ -436,5 +437,5 @@ def _baton(record: Record, hop: Hop, committed_at: float | None = None) -> Baton
 
 def tidy(header: Header) -> Procedure[None]:
     """Remove what was just stored, if the task was cleared away meanwhile."""
-    if (yield ReadTombstone(header.key)):
+    if (yield ReadTombstone(header)):
         yield Discard(header.run)

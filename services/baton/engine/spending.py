@@ -7,8 +7,8 @@ report is lost if its worker dies or its task is stopped.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from baton.engine import budgets
-from baton.engine.effects import Append, Procedure, Read, Record, TakeTurn
+from baton.engine import budgets, placement
+from baton.engine.effects import Append, Procedure, Record, TakeTurn
 from baton.engine.routing import Transaction
 from baton.engine.tree import find_hop
 from baton.mesh.v1.baton_pb2 import Header
@@ -33,7 +33,7 @@ def commit(header: Header, hop_id: bytes, spending: Spending) -> Procedure[None]
     """Add to the task's usage and trail, once, unless the hop is over."""
     record: Record | None = yield TakeTurn(header.key)
     if not (record and find_hop(record.state, hop_id)):  # It may be from before the hop was made.
-        record = yield Read(header.key)
+        record = yield from placement.find(header.key)
     while record and (hop := find_hop(record.state, hop_id)):
         if spending.token in (tokens := hop.spent.split()):
             return
@@ -45,4 +45,4 @@ def commit(header: Header, hop_id: bytes, spending: Spending) -> Procedure[None]
         next(each for each in txn.state.pending if each.id == hop_id).spent = spent
         if (yield Append(txn.entry, record.revision)):
             return
-        record = yield Read(header.key)
+        record = yield from placement.find(header.key)

@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
 from baton.broker.mesh import Mesh
-from baton.broker.tasks.timers import Sweeper
+from baton.broker.tasks.timers import fire_timers
 from baton.config.tools import DEFAULT_POOL
 from baton.core import limits
 from baton.core.errors import BatonError, Code
@@ -52,7 +52,7 @@ async def serve(mesh: Mesh, pools: Collection[str] = ()) -> AsyncIterator[None]:
         await stack.enter_async_context(worker)
         functions = running_functions(mesh, pools or known, toolbox, catalogue, executor.perform)
         await stack.enter_async_context(functions)
-        await stack.enter_async_context(mesh.vital(Sweeper(mesh.bus).run()))
+        await stack.enter_async_context(mesh.vital(fire_timers(mesh.bus, mesh.partitions)))
         yield
 
 

@@ -19,6 +19,7 @@ from baton.broker.bus import background, retrying
 from baton.broker.jetstream.checkpoints import (
     Checkpoint,
     latest_server_mark,
+    reaches,
     read_checkpoint,
     read_extent,
     write_checkpoint,
@@ -75,10 +76,11 @@ class _Checkpointer:
         before = await self._read()
         servers = await latest_server_mark(self._bus)
         held, revision = await read_checkpoint(self._bus)
-        extent = await read_extent(self._bus)
+        extent = await read_extent(self._bus, (await self._mesh.partitions.layout()).partitions)
         # A lone server's answer is never stale, so it also shows a loss since the last checkpoint.
         is_short = self._mesh.settings.nats.replicas == 1 and (
-            extent[0] < before.recorded_through or any(map(operator.lt, extent, held.extent))
+            not reaches(extent, before.recorded_through)
+            or any(map(operator.lt, extent, held.extent))
         )
         is_new = held.began_after(before.low) and held.began_after((await self._read()).high)
         broker_behind = held.number < before.low or is_short or (is_new and before.low > 0)
@@ -119,7 +121,8 @@ class _Checkpointer:
         recovery = Recovery(self._mesh, self._database)
         if broker_behind:
             log.warning("NATS is older than the database: it has lost data, or was restored")
-            for stream in (HOPS, LEDGERS):  # Before recovery adds to them, which would hide it.
+            # Before recovery adds to them, which would hide it.
+            for stream in (*self._mesh.partitions.of(HOPS), *self._mesh.partitions.of(LEDGERS)):
                 for consumer in await list_consumers(self._bus, stream):
                     await rewind_if_ahead(self._bus, consumer)
             await recovery.from_older_broker(before_s=known.recorded_at_s)

@@ -13,10 +13,9 @@ import sqlalchemy as sa
 
 from baton.batches.outcomes import lose_rows
 from baton.batches.tally import STANDING, StoredRow, Tally, changing, named
-from baton.broker.jetstream.listings import count_by_subject
-from baton.broker.jetstream.streams import LEDGERS
 from baton.broker.mesh import Mesh
 from baton.broker.tasks.ledgers import recorder_consumer
+from baton.broker.tasks.remains import keys_with_ledgers
 from baton.core import ids, limits
 from baton.core.lists import batched
 from baton.engine import effects, lifetime, protocol
@@ -32,6 +31,7 @@ from baton.tools.catalogue import ToolCatalogue
 from baton.v1.batch_service_pb2 import BATCH_STATE_PAUSED, BATCH_STATE_RUNNING
 from baton.v1.task_pb2 import TASK_STATE_RUNNING
 
+_NAMES = sa.select(*tasks.c["key", "run", "tenant", "task_id"])
 _STARTED = batch_rows.c.state.in_([RowState.RUNNING, RowState.WAITING])
 _STRANDED = (batch_rows.c.state == RowState.QUEUED) & batch_rows.c.stranded
 _MAY_HAVE_RUN = (
@@ -79,11 +79,11 @@ class Recovery:
     async def _records(self) -> AsyncIterator[Record]:
         """Those of all ledgers, whose entries then come to the recorders again."""
         bus = self._mesh.bus
-        subjects = await count_by_subject(bus, LEDGERS, LEDGERS.subject("*"))
-        for subject in subjects:
-            if record := await self._ledgers.read(subject.rpartition(".")[2]):
+        keys = await keys_with_ledgers(bus)
+        for key in keys:
+            if record := await self._ledgers.read(key):
                 yield record
-        if subjects:
+        if keys:
             await recorder_consumer(bus, self._mesh.settings.nats.ack_wait_s).rewind()
 
     async def _settle_stale(self, record: Record) -> None:
@@ -91,7 +91,7 @@ class Recovery:
         is_run = (tasks.c.key == header.key) & (tasks.c.run == header.run)
         ended = await self._scalar(sa.select(tasks.c.ended_at_s).where(is_run))
         recorded = sa.select(sa.func.max(trails.c.last)).where(trails.c.run == header.run)
-        is_void = ended or not await self._ledgers.has_its_values(header)
+        is_void = ended or not await self._ledgers.has_its_values(record)
         if not is_void and state.HasField("result"):
             return
         acts = not is_void and await self._acts(record)
@@ -130,13 +130,13 @@ class Recovery:
     async def _end_those_without_ledgers(
         self, cause: str, which: sa.ColumnElement[bool], started: sa.ColumnElement[bool]
     ) -> None:
-        running = sa.select(tasks.c.key, tasks.c.run).where(tasks.c.state == TASK_STATE_RUNNING)
-        for key, run in await self._all(running):
-            if await self._ledgers.read(key) is None:
+        running = _NAMES.where(tasks.c.state == TASK_STATE_RUNNING)
+        for task in await self._all(running):
+            if await self._ledgers.read(task.key) is None:
                 async with self._database.begin() as connection:
-                    await lose_task(connection, key, run, cause)
-                await self._bury(key, run)
-                await self._ledgers.do(effects.Discard(run))
+                    await lose_task(connection, task.key, task.run, cause)
+                await self._bury(task)
+                await self._ledgers.do(effects.Discard(task.run))
         for tally in map(Tally.of, await self._all(STANDING.where(which))):
             rows = await self._all(sa.select(batch_rows.c.task_id).where(tally.owns, started))
             keys = {task_id: ids.task_key(tally.tenant, task_id) for (task_id,) in rows}
@@ -148,17 +148,17 @@ class Recovery:
     async def _keep_ids_taken(self) -> None:
         """Or a client that submits a recorded task's id again would have it run twice."""
         since_s, after = time.time() - self._mesh.settings.nats.id_retention_s, ""
-        recent = sa.select(tasks.c.key, tasks.c.run).where(
-            tasks.c.batch_id == "", tasks.c.ended_at_s > since_s
-        )
+        recent = _NAMES.where(tasks.c.batch_id == "", tasks.c.ended_at_s > since_s)
         recent = recent.order_by(tasks.c.key).limit(limits.MAX_PAGE_SIZE)
         while page := await self._all(recent.where(tasks.c.key > after)):
-            for after, run in page:
-                await self._bury(after, run)
+            for task in page:
+                await self._bury(task)
+            after = page[-1].key
 
-    async def _bury(self, key: str, run: str) -> None:
-        if not await self._ledgers.recorded_run(key):
-            await self._ledgers.do(effects.WriteTombstone(Header(key=key, run=run)))
+    async def _bury(self, task: StoredRow) -> None:
+        header, tombstones = Header(**task._asdict()), self._ledgers.tombstones
+        if not await tombstones.read(header):
+            await tombstones.write(header)
 
     async def _all(self, query: sa.Select[*tuple[Any, ...]]) -> Sequence[StoredRow]:
         async with self._database.connect() as connection:

@@ -10,13 +10,14 @@ from google.protobuf.message import DecodeError
 
 from baton.broker.bus import retrying
 from baton.broker.jetstream.consumer import TICK_S, Consumer, Delivered
+from baton.broker.leaders import spread_leaders
 from baton.broker.mesh import Mesh
 from baton.broker.tasks.dead_letters import Quarantine, is_suspect
 from baton.broker.tasks.ledgers import ends_task, recorder_consumer
 from baton.core import limits
 from baton.core.errors import BatonError
 from baton.engine import lifetime
-from baton.mesh.v1.baton_pb2 import State
+from baton.mesh.v1.baton_pb2 import Entry, State
 from baton.recorder.checkpoints import checkpointing
 from baton.recorder.learning_queue import delivering_lessons, queue_for_learning
 from baton.recorder.retention import expire_records, expire_unclaimed_events
@@ -40,7 +41,7 @@ _Wakers = list[Callable[[], None]]
 @asynccontextmanager
 async def serve(mesh: Mesh) -> AsyncIterator[None]:
     """Run a recorder for the length of a block. On the way out, it catches up if it can."""
-    consumer = recorder_consumer(mesh.bus, mesh.settings.nats.ack_wait_s)
+    consumer = recorder_consumer(mesh.bus, mesh.settings.nats.ack_wait_s, mesh.partitions)
     async with (
         open_database(mesh.settings) as database,
         checkpointing(mesh, database),
@@ -56,6 +57,7 @@ async def serve(mesh: Mesh) -> AsyncIterator[None]:
             mesh.vital(expire_records(mesh, database)),
             mesh.vital(expire_unclaimed_events(database)),
             mesh.vital(start_unsent_tasks(mesh, database)),
+            mesh.vital(spread_leaders(mesh)),
         ):
             try:
                 yield
@@ -132,7 +134,7 @@ class _Recorder:
     async def catch_up(self) -> None:
         with suppress(TimeoutError, BatonError):
             async with asyncio.timeout(limits.RECORDER_CATCH_UP_S):
-                while (await self._consumer.info())["num_pending"] or self._consumer.holding:
+                while await self._consumer.undelivered() or self._consumer.holding:
                     await asyncio.sleep(0.02)
 
     async def _record_some(self) -> None:
@@ -203,9 +205,9 @@ class _Recorder:
 
     async def _finish_retiring(self, delivered: Delivered) -> None:
         """Values are removed after the tombstone is written, and before the ledger is erased."""
-        mesh, key = self._mesh, delivered.subject.rpartition(".")[2]
-        if await retrying(mesh.ledgers.recorded_run, key):
-            await retrying(mesh.ledgers.erase, key, delivered.sequence)
+        ledgers, header = self._mesh.ledgers, Entry.FromString(delivered.data).state.header
+        if await retrying(ledgers.tombstones.read, header):
+            await retrying(ledgers.erase, header.key, delivered.sequence)
             await self._consumer.ack(delivered)
         else:
             await self._retry(delivered, "a value that it refers to is missing")

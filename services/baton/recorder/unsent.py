@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 
 from baton.broker.bus import Bus, retrying
 from baton.broker.jetstream.listings import list_messages
+from baton.broker.jetstream.partitions import read_partitions
 from baton.broker.jetstream.streams import HOPS
 from baton.broker.mesh import Mesh
 from baton.broker.tasks.dead_letters import read_letters
@@ -57,9 +58,10 @@ async def _look(mesh: Mesh, database: Database) -> float:
 
 async def _keys_with_first_batons(bus: Bus) -> set[str]:
     keys = set()
-    queues = HOPS.subject("*", "*", Lane.SINGLE_NEW)
-    for subjects in (queues, f"{queues}.*"):
-        async for stored in list_messages(bus, HOPS, subjects):
-            with suppress(DecodeError):
-                keys.add(Baton.FromString(stored.data).key)
+    for hops in await read_partitions(bus, HOPS):
+        queues = hops.subject("*", "*", Lane.SINGLE_NEW)
+        for subjects in (queues, f"{queues}.*"):
+            async for stored in list_messages(bus, hops, subjects):
+                with suppress(DecodeError):
+                    keys.add(Baton.FromString(stored.data).key)
     return keys | {letter.key async for letter in read_letters(bus)}

@@ -20,7 +20,7 @@ from functools import partial
 
 from baton.broker.bus import Msg, retrying
 from baton.broker.jetstream.consumer import TICK_S, Consumer, Delivered
-from baton.broker.jetstream.listings import count_by_subject
+from baton.broker.jetstream.listings import count_across
 from baton.broker.jetstream.streams import HOPS
 from baton.broker.mesh import Mesh
 from baton.broker.tasks.queues import ANNOUNCED_EVERY_S, ANNOUNCEMENTS
@@ -125,9 +125,11 @@ class Feed:
         self._announced.put_nowait(announcement.subject)
 
     async def _follow_tenants(self) -> None:
-        bus, theirs = self._mesh.bus, HOPS.subject(*self._station, "*.*")
+        bus, theirs = self._mesh.bus, (*self._station, "*.*")
         while True:
-            for subject in await retrying(count_by_subject, bus, HOPS, theirs):
+            for subject in await retrying(
+                count_across, bus, self._mesh.partitions.of(HOPS), *theirs
+            ):
                 await self._use(subject)
             self._list_in_use()
             survey_at = asyncio.get_running_loop().time() + _SURVEY_S
@@ -159,7 +161,8 @@ class Feed:
             HOPS,
             "_".join((*self._station, *ending)),
             self._mesh.settings.nats.ack_wait_s,
-            HOPS.subject(*self._station, *ending),
+            ".".join((*self._station, *ending)),
+            partitions=self._mesh.partitions,
             life_s=_CONSUMER_LIFE_S if tenant else 0,
         )
         source = self._sources[lane, tenant] = QueueReader(tenant, lane, consumer)

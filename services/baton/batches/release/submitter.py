@@ -78,6 +78,7 @@ class Submitter:
             entropy=os.urandom(9),
             decimal_marks_json=row.decimal_marks_json,
         )
+        ledgers.place(header)
         batch = tally.batch
         header.batch_id, header.row = batch.batch_id, max(row.position or 0, 0) // batch.trials
         header.trial, header.has_trials, header.fresh = row.trial, batch.trials > 1, batch.fresh
@@ -91,7 +92,7 @@ class Submitter:
             if row.stranded:
                 self._woken[row.task_id] = header.run
             return
-        if await ledgers.recorded_run(header.key):
+        if await ledgers.tombstones.read(header):
             self._cleared.append(row.task_id)
             return
         stands_still = row.stranded or not self._is_repeat

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from baton.broker.bus import BrokerError, Bus, retrying
 from baton.broker.jetstream.listings import last_sequence
-from baton.broker.jetstream.streams import FLAGS, HELD, HOPS, LEDGERS, TOMBSTONES
+from baton.broker.jetstream.streams import FLAGS, LEDGERS, PARTITIONED
 from baton.core import ids
 from baton.core.errors import BatonError, Code
 
@@ -60,9 +60,17 @@ async def write_checkpoint(bus: Bus, checkpoint: Checkpoint, revision: int) -> i
     return await bus.append_after(_CHECKPOINT, json.dumps(checkpoint).encode(), revision)
 
 
-async def read_extent(bus: Bus) -> list[int]:
-    """The last sequence numbers of the streams that tasks depend on, the ledgers' first."""
-    return [await last_sequence(bus, stream) for stream in (LEDGERS, HOPS, HELD, TOMBSTONES)]
+async def read_extent(bus: Bus, partitions: int) -> list[int]:
+    """The last sequence numbers of the streams that tasks depend on, a partition at a time."""
+    streams = (stream.at(each) for each in range(partitions) for stream in PARTITIONED)
+    return await asyncio.gather(*(last_sequence(bus, stream) for stream in streams))
+
+
+def reaches(extent: Sequence[int], revision: int) -> bool:
+    """Whether the ledgers have got that far."""
+    ledgers = LEDGERS.holding(revision)
+    at = ledgers.partition * len(PARTITIONED) + PARTITIONED.index(LEDGERS)
+    return at < len(extent) and ledgers.origin + extent[at] >= revision
 
 
 async def latest_server_mark(bus: Bus) -> int:

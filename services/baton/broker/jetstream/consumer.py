@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from baton.broker.bus import BrokerError, Bus, Msg, background, retrying
+from baton.broker.jetstream.partitions import Partitions, read_partitions
 from baton.broker.jetstream.streams import Stream, nanoseconds
 from baton.core.jsonvalue import Json
 
@@ -30,6 +31,7 @@ class Delivered:
     """The subject that acknowledges it."""
     deliveries: int
     sequence: int
+    """Counted from its partition's origin, so that an entry's is its revision."""
     stored_at: float
     """Seconds since the epoch, by the broker's clock."""
 
@@ -38,6 +40,40 @@ class Delivered:
 class _Pull:
     trusted_until: float
     credit: int
+
+
+class _Part:
+    """A consumer in one partition."""
+
+    def __init__(self, stream: Stream, config: Json, subjects: str) -> None:
+        self.origin = stream.origin
+        self.address = f"{stream.name}.{config['durable_name']}"
+        config = config | {"filter_subject": subjects and stream.subject(subjects)}
+        self.request = {"stream_name": stream.name, "config": config}
+        self.backlog = 0
+        self._pulls: deque[_Pull] = deque()
+        self._credit = 0
+
+    def forget_old_pulls(self, now: float) -> None:
+        while self._pulls and self._pulls[0].trusted_until < now:
+            self._credit -= self._pulls.popleft().credit
+            self.backlog = 0
+
+    def top_up(self, count: int, now: float) -> int:
+        """How many more to pull, for about that many to have been asked for."""
+        if self._credit * 2 >= count:
+            return 0
+        batch, self._credit = count - self._credit, count
+        self._pulls.append(_Pull(now + _PULL_TRUSTED_S, batch))
+        return batch
+
+    def note_delivery(self, backlog: int) -> None:
+        self.backlog = backlog
+        if self._pulls:
+            self._credit -= 1
+            self._pulls[0].credit -= 1
+            if not self._pulls[0].credit:
+                self._pulls.popleft()
 
 
 class Consumer:
@@ -49,33 +85,33 @@ class Consumer:
         stream: Stream,
         name: str,
         ack_wait_s: float,
-        subject: str = "",
+        subjects: str = "",
         *,
+        partitions: Partitions | None = None,
         life_s: float = 0,
     ) -> None:
-        """Given `life_s`, the broker forgets the consumer once it has been unused for so long."""
+        """`subjects` is a filter, without the stream's own prefix. Given `partitions`, it takes
+        from all of them. Given `life_s`, the broker forgets it once it has been unused so long."""
         self.backlog = 0
-        """Messages that were waiting behind the last one delivered."""
+        """Messages that were waiting behind the last ones delivered."""
         self._bus = bus
-        self._address = f"{stream.name}.{name}"
+        self._stream = stream
+        self._subjects = subjects
+        self._partitions = partitions
         self._ack_wait_s = ack_wait_s
         self._inbox = bus.new_inbox()
-        self._pulls: deque[_Pull] = deque()
-        self._credit = 0
+        self._parts: dict[str, _Part] = {}
+        """By the names of their streams."""
         self._held: dict[int, Delivered] = {}
-        self._request = {
-            "stream_name": stream.name,
-            "config": {
-                "durable_name": name,
-                "filter_subject": subject,
-                "ack_policy": "explicit",
-                "ack_wait": nanoseconds(ack_wait_s),
-                "inactive_threshold": nanoseconds(life_s),
-                # Limits here would strand messages. Workers bound their own load and retries.
-                "max_deliver": -1,
-                "max_ack_pending": -1,
-                "max_waiting": 65_536,
-            },
+        self._config = {
+            "durable_name": name,
+            "ack_policy": "explicit",
+            "ack_wait": nanoseconds(ack_wait_s),
+            "inactive_threshold": nanoseconds(life_s),
+            # Limits here would strand messages. Workers bound their own load and retries.
+            "max_deliver": -1,
+            "max_ack_pending": -1,
+            "max_waiting": 65_536,
         }
 
     @asynccontextmanager
@@ -109,16 +145,20 @@ class Consumer:
 
     async def want(self, count: int) -> None:
         """Have about this many messages asked for and not yet delivered."""
-        now = time.monotonic()
-        while self._pulls and self._pulls[0].trusted_until < now:
-            self._credit -= self._pulls.popleft().credit
-            self.backlog = 0
-        if self._credit * 2 < count and self._bus.connected:
-            batch = count - self._credit
-            self._credit = count
-            self._pulls.append(_Pull(now + _PULL_TRUSTED_S, batch))
-            request = b'{"batch":%d,"expires":%d}' % (batch, nanoseconds(_PULL_LIFE_S))
-            await self._bus.send(f"$JS.API.CONSUMER.MSG.NEXT.{self._address}", request, self._inbox)
+        if self._partitions and len(self._parts) < self._partitions.count:
+            await self.declare()
+        now, parts = time.monotonic(), tuple(self._parts.values())
+        self.backlog = 0
+        for part in parts:
+            part.forget_old_pulls(now)
+            self.backlog += part.backlog
+        weights = self.backlog + len(parts)
+        for part in parts if self._bus.connected else ():
+            # Shared by backlog, and rounded up, so that no partition goes unheard.
+            if batch := part.top_up(-(-count * (part.backlog + 1) // weights), now):
+                request = b'{"batch":%d,"expires":%d}' % (batch, nanoseconds(_PULL_LIFE_S))
+                subject = f"$JS.API.CONSUMER.MSG.NEXT.{part.address}"
+                await self._bus.send(subject, request, self._inbox)
 
     async def ack(self, delivered: Delivered) -> None:
         """Be done with a message. If this is lost, the message comes again."""
@@ -135,32 +175,40 @@ class Consumer:
         """Whether any message is unsettled."""
         return bool(self._held)
 
-    async def info(self) -> Json:
-        """The server's own account of the consumer."""
-        return await self._bus.api(f"CONSUMER.INFO.{self._address}")
+    async def undelivered(self) -> int:
+        """By the server's own account."""
+        asked = [self._bus.api(f"CONSUMER.INFO.{part.address}") for part in self._parts.values()]
+        return sum(info["num_pending"] for info in await asyncio.gather(*asked))
 
     async def rewind(self) -> None:
-        """Have all that is still in the stream delivered again, to whoever is pulling."""
-        await _recreate(self._bus, self._request)
+        """Have all that is still in every partition delivered again, to whoever is pulling."""
+        for stream in await read_partitions(self._bus, self._stream):
+            await _recreate(self._bus, _Part(stream, self._config, self._subjects).request)
 
     async def declare(self) -> None:
         """Have the broker create the consumer, unless it is there."""
+        streams = self._partitions.of(self._stream) if self._partitions else [self._stream]
+        await asyncio.gather(*map(self._declare_in, streams))
+
+    async def _declare_in(self, stream: Stream) -> None:
+        part = _Part(stream, self._config, self._subjects)
         info = await retrying(
-            self._bus.api, f"CONSUMER.DURABLE.CREATE.{self._address}", self._request
+            self._bus.api, f"CONSUMER.DURABLE.CREATE.{part.address}", part.request
         )
         await retrying(rewind_if_ahead, self._bus, info)
+        self._parts.setdefault(stream.name, part)
 
     def _accept(self, message: Msg) -> Delivered | None:
         # $JS.ACK.[domain.account.]stream.consumer.deliveries.sequence.count.time.pending[.token]
         tokens = message.reply.split(".")
-        deliveries, sequence, _, at_ns, pending = tokens[4:9] if len(tokens) == 9 else tokens[6:11]
-        self.backlog = int(pending)
-        if self._pulls:
-            self._credit -= 1
-            self._pulls[0].credit -= 1
-            if not self._pulls[0].credit:
-                self._pulls.popleft()
-        if held := self._held.get(int(sequence)):
+        stream, _, deliveries, number, _, at_ns, pending = (
+            tokens[2:9] if len(tokens) == 9 else tokens[4:11]
+        )
+        part = self._parts[stream]
+        self.backlog += int(pending) - part.backlog
+        part.note_delivery(int(pending))
+        sequence = part.origin + int(number)
+        if held := self._held.get(sequence):
             # This process stalled past the ack wait. Doing the work twice would only slow it more.
             held.receipt = message.reply
             return None
@@ -170,7 +218,7 @@ class Consumer:
             message.headers,
             message.reply,
             int(deliveries),
-            int(sequence),
+            sequence,
             int(at_ns) / 1e9,
         )
         self._held[delivered.sequence] = delivered

@@ -1,6 +1,7 @@
 """The broker's listings, read to their end. It cuts each reply short."""
 
-from collections.abc import AsyncIterator
+from collections import Counter
+from collections.abc import AsyncIterator, Iterable
 
 from baton.broker.bus import Bus, StoredMessage
 from baton.broker.jetstream.streams import Stream
@@ -12,6 +13,17 @@ async def count_by_subject(bus: Bus, stream: Stream, subjects: str) -> dict[str,
     counts: dict[str, int] = {}
     async for page in _pages(bus, f"STREAM.INFO.{stream.name}", subjects_filter=subjects):
         counts |= page["state"].get("subjects", {})
+    return counts
+
+
+async def count_across(bus: Bus, streams: Iterable[Stream], *tokens: str) -> Counter[str]:
+    """Likewise for partitions together, by the part of each subject that follows its stream's."""
+    counts = Counter[str]()
+    for stream in streams:
+        for subject, count in (
+            await count_by_subject(bus, stream, stream.subject(*tokens))
+        ).items():
+            counts[subject.removeprefix(stream.subject(""))] += count
     return counts
 
 

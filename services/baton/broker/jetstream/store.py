@@ -1,12 +1,11 @@
 """Large values, kept in the broker in pieces under their digest."""
 
-import asyncio
-
 from cachetools import LRUCache
 
 from baton.broker.bus import Bus
+from baton.broker.coalescing import Coalesced
 from baton.broker.jetstream.streams import Stream, message_count
-from baton.core import limits
+from baton.core import ids, limits
 from baton.core.errors import BatonError, Code
 from baton.engine.values import Blobs
 from baton.mesh.v1.baton_pb2 import Value
@@ -19,7 +18,7 @@ class Store:
         self._bus = bus
         self._stream = stream
         self._cache = LRUCache[bytes, bytes](cache_bytes, getsizeof=len)
-        self._look: asyncio.Task[int] | None = None
+        self._count_together = Coalesced[int, None, int](self._count)
 
     async def put(self, owner: str, blobs: Blobs) -> None:
         """Store the values. Repeating this is harmless."""
@@ -42,29 +41,26 @@ class Store:
 
     async def discard(self, owner: str) -> None:
         """Remove everything of that owner's."""
-        if await self._holds_anything():
-            await self._bus.purge(self._stream.name, self._stream.subject(owner, ">"))
+        stream = self._stream_of(owner)
+        # Most tasks have no large values, and one look can spare many of them a purge.
+        if await self._count_together(stream.partition, None):
+            await self._bus.purge(stream.name, stream.subject(owner, ">"))
 
-    async def _holds_anything(self) -> bool:
-        """Most tasks have no large values, and one look can spare many of them a purge."""
+    async def _count(self, partition: int, _: object) -> int:
+        return await message_count(self._bus, self._stream.at(partition))
 
-        async def look() -> int:
-            await asyncio.sleep(0)
-            self._look = None  # Whoever comes later may have stored something since.
-            return await message_count(self._bus, self._stream)
-
-        if self._look is None:
-            self._look = asyncio.create_task(look())
-        return await asyncio.shield(self._look) > 0
+    def _stream_of(self, owner: str) -> Stream:
+        return self._stream.at(ids.partition_of_run(owner))
 
     async def _piece(self, owner: str, digest: bytes, start: int) -> bytes:
-        stored = await self._bus.last(self._stream.name, self._subject(owner, digest, start))
+        stream = self._stream_of(owner)
+        stored = await self._bus.last(stream.name, self._subject(owner, digest, start))
         if stored is None:
             raise BatonError(Code.NOT_FOUND, f"the value {digest.hex()} is no longer in NATS")
         return stored.data
 
     def _subject(self, owner: str, digest: bytes, start: int) -> str:
-        return self._stream.subject(owner, "value", digest.hex(), str(start))
+        return self._stream_of(owner).subject(owner, "value", digest.hex(), str(start))
 
     def _remember(self, digest: bytes, data: bytes) -> None:
         if len(data) <= self._cache.maxsize:

@@ -1,7 +1,9 @@
 """What Baton keeps in JetStream. These names and subjects are a stored format."""
 
 import asyncio
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from baton.broker.bus import BrokerError, Bus, retrying
 from baton.broker.version import MIN_VERSION, WANTED
@@ -9,6 +11,7 @@ from baton.config.settings import NatsSettings
 from baton.core import limits
 from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
+from baton.engine.placement import origin_of, partition_of
 
 _DECLARE_S = 60
 _NAME_IN_USE = 10058
@@ -16,14 +19,35 @@ _NAME_IN_USE = 10058
 
 @dataclass(frozen=True)
 class Stream:
-    """A stream, and the subjects under `baton.<token>`."""
+    """A stream, or one of its partitions, and the subjects under `baton.<token>`."""
 
-    token: str
+    kind: str
     options: dict[str, Json] = field(default_factory=dict)
+    partition: int = 0
+    _siblings: dict[int, "Stream"] = field(default_factory=dict, compare=False, repr=False)
 
-    @property
+    @cached_property
+    def token(self) -> str:
+        return f"{self.kind}_{self.partition}" if self.partition else self.kind
+
+    @cached_property
     def name(self) -> str:
         return f"BATON_{self.token.upper()}"
+
+    @cached_property
+    def origin(self) -> int:
+        """Added to a sequence number, it gives a revision, which is unique among partitions."""
+        return origin_of(self.partition)
+
+    def at(self, partition: int) -> "Stream":
+        """The stream of the same kind in that partition."""
+        if partition not in self._siblings:
+            self._siblings[partition] = Stream(self.kind, self.options, partition)
+        return self._siblings[partition]
+
+    def holding(self, revision: int) -> "Stream":
+        """The stream of the same kind in the partition that a revision is in."""
+        return self.at(partition_of(revision))
 
     def subject(self, *tokens: str) -> str:
         return ".".join(("baton", self.token, *tokens))
@@ -53,7 +77,9 @@ UNLEARNED = Stream("unlearned", {"retention": "workqueue", "max_msgs": limits.MA
 """The names of recorded tasks that memory has yet to learn from."""
 DEAD = Stream("dead", {"max_msgs": limits.MAX_DEAD_LETTERS, "discard": "new"})
 """Messages that nothing could be made of."""
-_STREAMS = (HOPS, LEDGERS, HELD, TOMBSTONES, PAYLOADS, CATALOGUE, FLAGS, UNLEARNED, DEAD)
+PARTITIONED = (LEDGERS, HOPS, HELD, TOMBSTONES)
+"""Those that are written for every task. The names above are their first partitions."""
+_STREAMS = (*PARTITIONED, PAYLOADS, CATALOGUE, FLAGS, UNLEARNED, DEAD)
 
 
 def require_version(bus: Bus) -> None:
@@ -64,15 +90,25 @@ def require_version(bus: Bus) -> None:
 
 
 async def declare_streams(bus: Bus, settings: NatsSettings) -> None:
-    """Create the streams, or bring them in line with the settings."""
+    """Create the streams, each with one partition, or bring them in line with the settings."""
     require_version(bus)
+    await _declare_all(bus, settings, _STREAMS)
+
+
+async def declare_partitions(bus: Bus, settings: NatsSettings, count: int) -> None:
+    """Likewise the other partitions."""
+    further = (stream.at(each) for each in range(1, count) for stream in PARTITIONED)
+    await _declare_all(bus, settings, further)
+
+
+async def _declare_all(bus: Bus, settings: NatsSettings, streams: Iterable[Stream]) -> None:
     configured = {
-        HOPS.name: {"duplicate_window": nanoseconds(settings.duplicate_window_s)},
-        TOMBSTONES.name: {"max_age": nanoseconds(settings.id_retention_s)},
+        HOPS.kind: {"duplicate_window": nanoseconds(settings.duplicate_window_s)},
+        TOMBSTONES.kind: {"max_age": nanoseconds(settings.id_retention_s)},
     }
     try:
         async with asyncio.timeout(_DECLARE_S):
-            for stream in _STREAMS:
+            for stream in streams:
                 config = {
                     "name": stream.name,
                     "subjects": [stream.subject(">")],
@@ -80,7 +116,7 @@ async def declare_streams(bus: Bus, settings: NatsSettings) -> None:
                     "allow_atomic": True,
                     "num_replicas": settings.replicas,
                     **stream.options,
-                    **configured.get(stream.name, {}),
+                    **configured.get(stream.kind, {}),
                 }
                 await retrying(_declare, bus, config)
     except TimeoutError:

@@ -15,6 +15,7 @@ from google.protobuf.message import DecodeError
 from baton.broker.bus import Bus, retrying
 from baton.broker.jetstream.consumer import Consumer, Delivered
 from baton.broker.jetstream.listings import list_messages
+from baton.broker.jetstream.partitions import read_partitions
 from baton.broker.jetstream.streams import DEAD, FLAGS, LEDGERS
 from baton.broker.tasks.ledgers import recorder_consumer
 from baton.config.settings import NatsSettings
@@ -125,8 +126,9 @@ async def task_of(bus: Bus, letter: DeadLetter) -> str | None:
         if letter.is_entry:
             return Entry.FromString(letter.data).state.header.task_id or None
         key = letter.key
-        if key.isalnum() and (stored := await bus.last(LEDGERS.name, LEDGERS.subject(key))):
-            return Entry.FromString(stored.data).state.header.task_id or None
+        for ledgers in await read_partitions(bus, LEDGERS) if key.isalnum() else ():
+            if stored := await bus.last(ledgers.name, ledgers.subject(key)):
+                return Entry.FromString(stored.data).state.header.task_id or None
     return None
 
 

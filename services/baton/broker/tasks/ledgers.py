@@ -11,25 +11,27 @@ from collections.abc import (
     MutableSequence,
     Sequence,
 )
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from typing import Any, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
 from google.protobuf.message import DecodeError, Message
 
-from baton.broker.bus import BrokerError, Bus, Msg, retrying
+from baton.broker.bus import BrokerError, Bus, Msg, StoredMessage, retrying
 from baton.broker.jetstream.consumer import Consumer
+from baton.broker.jetstream.partitions import Partitions
 from baton.broker.jetstream.store import Store
-from baton.broker.jetstream.streams import LEDGERS, TOMBSTONES
+from baton.broker.jetstream.streams import LEDGERS
 from baton.broker.tasks.queues import Queues
-from baton.core import limits
+from baton.broker.tasks.tombstones import Tombstones
+from baton.core import ids, limits
 from baton.core.errors import BatonError, Code
-from baton.engine import effects, lifetime
+from baton.engine import effects, lifetime, placement
 from baton.engine.effects import Effect, Procedure, Record
 from baton.engine.flow import Compiler
 from baton.engine.outcomes import Report
 from baton.engine.values import Blobs
-from baton.mesh.v1.baton_pb2 import Entry, Header, Hop, State, Tombstone, Trail, Value
+from baton.mesh.v1.baton_pb2 import Entry, Header, Hop, State, Trail, Value
 from baton.telemetry import metrics
 
 T = TypeVar("T")
@@ -40,9 +42,11 @@ _LONG_BACKLOG = 5_000
 _ENDS_A_TURN = (effects.Perform, effects.Send, effects.TakeTurn)
 
 
-def recorder_consumer(bus: Bus, ack_wait_s: float) -> Consumer:
+def recorder_consumer(
+    bus: Bus, ack_wait_s: float, partitions: Partitions | None = None
+) -> Consumer:
     """Every ledger's entries, shared among the recorders. `Ledgers.erase` needs the filter."""
-    return Consumer(bus, LEDGERS, "recorder", ack_wait_s, LEDGERS.subject(">"))
+    return Consumer(bus, LEDGERS, "recorder", ack_wait_s, ">", partitions=partitions)
 
 
 def ends_task(data: bytes) -> bool:
@@ -84,9 +88,13 @@ class _CommitTurns:
 class Ledgers:
     """The only code that reads or writes a ledger."""
 
-    def __init__(self, bus: Bus, values: Store, pool_of: Callable[[str], str]) -> None:
+    def __init__(
+        self, bus: Bus, partitions: Partitions, values: Store, pool_of: Callable[[str], str]
+    ) -> None:
         self.queues = Queues(bus, pool_of)
+        self.tombstones = Tombstones(bus, partitions)
         self._bus = bus
+        self._partitions = partitions
         self._values = values
         self.on_commit: Callable[[Entry], None] | None = None
         """Told of each entry that this process appends."""
@@ -134,6 +142,10 @@ class Ledgers:
             if turn:
                 turn.lock.release()
 
+    def place(self, header: Header) -> None:
+        """Choose the partition for a new task's values. It need not be that of its ledger."""
+        header.run = ids.run_in(header.run, self._partitions.homes_of(header.key)[-1])
+
     async def submit(self, header: Header, plan: Value, blobs: Blobs, compiler: Compiler) -> bool:
         """As `lifetime.submit`, but refused if the broker has no room for it."""
         try:
@@ -152,40 +164,40 @@ class Ledgers:
 
     async def read(self, key: str) -> Record | None:
         """A task's latest record, while it is in the broker."""
-        stored = await self._bus.last(LEDGERS.name, LEDGERS.subject(key))
-        entry = await self.open(stored.data) if stored else None
-        return Record(entry.state, stored.sequence) if stored and entry else None
+        search, answer = placement.find(key), None
+        try:
+            while True:
+                answer = await self.do(search.send(answer))
+        except StopIteration as stop:
+            record: Record | None = stop.value
+            return record
 
     async def entries(self, key: str, after: int) -> AsyncIterator[tuple[int, Entry]]:
         """A task's entries past a revision, with their revisions, while they are in the broker."""
-        while stored := await self._bus.following(LEDGERS.name, LEDGERS.subject(key), after):
+        while stored := await self._following(key, after):
             after = stored.sequence
             if entry := await self.open(stored.data):
                 yield after, entry
 
     async def revision_before(self, record: Record, events: int) -> int:
         """Where `entries` should begin, for the trail past that many events. Found by bisection."""
-        subject, low, high = LEDGERS.subject(record.state.header.key), 0, record.revision
+        key, high = record.state.header.key, record.revision
+        low = origin = LEDGERS.holding(high).origin
         if events >= record.state.events:
             return high
         while high - low > 1 and events:
-            middle = (low + high) // 2 if low else 0
-            stored = await self._bus.following(LEDGERS.name, subject, max(middle - 1, low))
+            middle = (low + high) // 2 if low > origin else origin
+            stored = await self._following(key, max(middle - 1, low))
             entry = await self.open(stored.data) if stored else None
             if stored is None or entry is None:
                 break
             if entry.state.events <= events:
                 low = stored.sequence
-            elif not low:
+            elif low == origin:
                 break
             else:
                 high = middle
         return low
-
-    async def recorded_run(self, key: str) -> str | None:
-        """The run of the task with that key, if it has been recorded and its id is still taken."""
-        stored = await self._bus.last(TOMBSTONES.name, TOMBSTONES.subject(key))
-        return Tombstone.FromString(stored.data).run if stored else None
 
     @asynccontextmanager
     async def changes(
@@ -208,8 +220,18 @@ class Ledgers:
             pause_s = 0.005 if changed.is_set() else min(pause_s * 4, _LONGEST_PAUSE_S)
             changed.clear()
 
-        async with self._bus.listen(LEDGERS.subject(key), notice):
+        async with self._listening(key, notice):
             yield wait
+
+    @asynccontextmanager
+    async def _listening(
+        self, key: str, notice: Callable[[Msg], Awaitable[None]]
+    ) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            for home in self._partitions.homes_of(key):
+                subject = LEDGERS.at(home).subject(key)
+                await stack.enter_async_context(self._bus.listen(subject, notice))
+            yield
 
     async def open(self, data: bytes) -> Entry | None:
         """The entry in a ledger's message. None if its task is being cleared away."""
@@ -237,9 +259,10 @@ class Ledgers:
                 return None
             raise
 
-    async def has_its_values(self, header: Header) -> bool:
+    async def has_its_values(self, record: Record) -> bool:
         """Whether the broker still holds every large value that a task's entries refer to."""
-        async for _, entry in self.entries(header.key, 0):
+        header = record.state.header
+        async for _, entry in self.entries(header.key, LEDGERS.holding(record.revision).origin):
             for value in _values_in(entry):
                 if await self.value(header.run, value) is None:
                     return False
@@ -250,18 +273,19 @@ class Ledgers:
         # At every purge NATS recounts the recorder's backlog, task by task, so working off a long
         # outage would take quadratic time. Deleting entries singly avoids that, but otherwise costs
         # several times as much. Oldest first, or an earlier entry would become the last.
-        deleted = 0
+        stream = LEDGERS.holding(revision)
+        deleted = stream.origin
         with suppress(BrokerError):
             while self.unrecorded > _LONG_BACKLOG and deleted < revision:
-                oldest = await self._bus.following(LEDGERS.name, LEDGERS.subject(key), deleted)
+                oldest = await self._following(key, deleted)
                 if oldest is None or oldest.sequence > revision:
                     break
-                await self._bus.delete(LEDGERS.name, oldest.sequence)
+                await self._bus.delete(stream.name, oldest.sequence - stream.origin)
                 deleted = oldest.sequence
         if deleted < revision:
             # A purge that lies within a consumer's filter can move its ack floor past other tasks'
             # unacknowledged entries, which then never come again. The wildcard puts this outside.
-            await self._bus.purge(LEDGERS.name, f"*.{LEDGERS.token}.{key}", revision)
+            await self._bus.purge(stream.name, f"*.{stream.token}.{key}", revision - stream.origin)
 
     def do(self, effect: Effect) -> Awaitable[Any]:
         """Try once to carry out an effect on the broker."""
@@ -270,13 +294,18 @@ class Ledgers:
                 return self._append(entry, revision)
             case effects.Send(dispatches):
                 return self.queues.send(dispatches)
-            case effects.Read(key):
-                return self.read(key)
-            case effects.ReadTombstone(key):
-                return self.recorded_run(key)
+            case effects.Read(key, revision):
+                return self._read(key, revision)
+            case effects.ReadLayout():
+                return self._partitions.layout()
+            case effects.ReadTombstone(header):
+                return self.tombstones.read(header)
             case effects.WriteTombstone(header):
-                tombstone = Tombstone(run=header.run).SerializeToString()
-                return self._bus.append(TOMBSTONES.subject(header.key), tombstone)
+                return self.tombstones.write(header)
+            case effects.ReadFirst(key, revision):
+                return self._first_revision(key, revision)
+            case effects.IsErased(key, revision):
+                return self._is_erased(key, revision)
             case effects.Erase(key, revision):
                 return self.erase(key, revision)
             case effects.Put(run, blobs):
@@ -294,16 +323,48 @@ class Ledgers:
             case _:
                 raise TypeError(f"not an effect on the broker: {effect}")
 
+    async def _read(self, key: str, revision: int) -> Record | None:
+        stream = LEDGERS.holding(revision)
+        stored = await self._bus.last(stream.name, stream.subject(key))
+        entry = await self.open(stored.data) if stored else None
+        return Record(entry.state, stream.origin + stored.sequence) if stored and entry else None
+
+    async def _following(self, key: str, revision: int) -> StoredMessage | None:
+        """The ledger's first message past a revision, with its own revision as its `sequence`."""
+        stream = LEDGERS.holding(revision)
+        stored = await self._bus.following(
+            stream.name, stream.subject(key), revision - stream.origin
+        )
+        return stored and stored._replace(sequence=stream.origin + stored.sequence)
+
+    async def _first_revision(self, key: str, revision: int) -> int | None:
+        first = await self._following(key, LEDGERS.holding(revision).origin)
+        return first.sequence if first else None
+
+    async def _is_erased(self, key: str, revision: int) -> bool:
+        # One answer, so from one server, which reads its last sequence before it counts subjects.
+        stream = LEDGERS.holding(revision)
+        query = {"subjects_filter": stream.subject(key)}
+        state = (await self._bus.api(f"STREAM.INFO.{stream.name}", query))["state"]
+        if not state.get("subjects"):
+            return bool(stream.origin + state["last_seq"] >= revision)
+        # An entry that overflowed cannot be read once its task's values have gone.
+        last = await self._bus.last(stream.name, stream.subject(key))
+        return bool(last and await self.tombstones.read(Entry.FromString(last.data).state.header))
+
     async def _append(self, entry: Entry, revision: int) -> int | None:
         header = entry.state.header
         data = entry.SerializeToString()
         if len(data) > limits.MESSAGE_BYTES:
             blobs = Blobs()
             stub = State(header=Header(key=header.key, run=header.run))
+            stub.header.tenant, stub.header.task_id = header.tenant, header.task_id
             data = Entry(state=stub, overflow=blobs.wrap(data)).SerializeToString()
             await self._values.put(header.run, blobs)
-        appended = await self._bus.append_after(LEDGERS.subject(header.key), data, revision)
-        if appended:
+        stream = LEDGERS.holding(revision)
+        subject, last = stream.subject(header.key), revision - stream.origin
+        if appended := await self._bus.append_after(subject, data, last):
+            appended += stream.origin
             metrics.count_commit(entry)
             if self.on_commit:
                 self.on_commit(entry)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from baton.broker.bus import Bus, Msg, background, retrying
 from baton.broker.jetstream.listings import list_messages
+from baton.broker.jetstream.partitions import read_partitions
 from baton.broker.jetstream.streams import FLAGS, HELD, HOPS
 from baton.core import ids
 from baton.engine.effects import Dispatch
@@ -117,19 +118,22 @@ async def park(bus: Bus, dispatch: Dispatch, queue: Sequence[str]) -> None:
     """Store a baton among its task's values, so that it goes when they do."""
     header = dispatch.header
     batch = BatchName(header.tenant, header.batch_id)
-    subject = HELD.subject(header.run, "parked", batch.key, dispatch.hop.id.hex(), *queue)
+    held = HELD.at(ids.partition_of_run(header.run))
+    subject = held.subject(header.run, "parked", batch.key, dispatch.hop.id.hex(), *queue)
     await bus.append(subject, dispatch.baton.SerializeToString())
 
 
 async def unpark(bus: Bus, batch: BatchName) -> None:
     """Queue a batch's parked batons. Any number of processes may do so."""
     # Only those there are now, or this would chase the batons that a new pause parks again.
-    async for parked in list_messages(bus, HELD, HELD.subject("*", "parked", batch.key, ">")):
-        hop, *queue = parked.subject.split(".")[5:]
-        once = {"Nats-Msg-Id": f"{hop}-{parked.sequence}"}
-        await bus.append(HOPS.subject(*queue), parked.data, once)
-        await bus.purge(HELD.name, parked.subject, parked.sequence)
+    for held in await read_partitions(bus, HELD):
+        async for parked in list_messages(bus, held, held.subject("*", "parked", batch.key, ">")):
+            hop, *queue = parked.subject.split(".")[5:]
+            once = {"Nats-Msg-Id": f"{hop}-{parked.sequence}"}
+            await bus.append(HOPS.at(held.partition).subject(*queue), parked.data, once)
+            await bus.purge(held.name, parked.subject, parked.sequence)
 
 
 async def drop_parked(bus: Bus) -> None:
-    await bus.purge(HELD.name, HELD.subject("*", "parked", ">"))
+    for held in await read_partitions(bus, HELD):
+        await bus.purge(held.name, held.subject("*", "parked", ">"))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from cachetools import TTLCache
 
 from baton.broker.bus import Bus, retrying
+from baton.broker.jetstream.partitions import read_partitions
 from baton.broker.jetstream.streams import HOPS
 from baton.broker.tasks.pauses import park
 from baton.broker.tasks.timers import set_timer
@@ -22,7 +23,10 @@ ANNOUNCED_EVERY_S = 10.0
 
 
 class Queues:
-    """Puts each baton where its service, pool, lane and tenant have their queue."""
+    """Puts each baton where its service, pool, lane and tenant have their queue.
+
+    That is in the partition of its task's ledger.
+    """
 
     def __init__(self, bus: Bus, pool_of: Callable[[str], str]) -> None:
         self._bus = bus
@@ -42,14 +46,15 @@ class Queues:
 
     async def clear_batch_lanes(self) -> None:
         """Drop the batons of every batch's rows, which stand still until `send_again`."""
-        for lane in (Lane.BATCH, Lane.BATCH_NEW):
-            for queues in (HOPS.subject("*", "*", lane), HOPS.subject("*", "*", lane, "*")):
-                await retrying(self._bus.purge, HOPS.name, queues)
+        for hops in await retrying(read_partitions, self._bus, HOPS):
+            for lane in (Lane.BATCH, Lane.BATCH_NEW):
+                for queues in (hops.subject("*", "*", lane), hops.subject("*", "*", lane, "*")):
+                    await retrying(self._bus.purge, hops.name, queues)
 
     async def send_again(self, dispatches: Sequence[Dispatch]) -> None:
         """Queue batons that the broker may remember, and would drop as copies."""
         for dispatch in dispatches:
-            subject = HOPS.subject(*self._queue_of(dispatch))
+            subject = HOPS.holding(dispatch.baton.revision).subject(*self._queue_of(dispatch))
             await retrying(self._bus.append, subject, dispatch.baton.SerializeToString())
 
     async def schedule(self, dispatch: Dispatch, at: int) -> None:
@@ -68,7 +73,7 @@ class Queues:
         if dispatch.header.tenant != ids.DEFAULT_TENANT and queue not in self._announced:
             self._announced[queue] = True
             await self._bus.send(".".join((ANNOUNCEMENTS, *queue)))
-        await self._bus.append(HOPS.subject(*queue), data, headers)
+        await self._bus.append(HOPS.holding(baton.revision).subject(*queue), data, headers)
 
     def _queue_of(self, dispatch: Dispatch) -> tuple[str, ...]:
         header, hop, _ = dispatch

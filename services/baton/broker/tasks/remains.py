@@ -2,11 +2,13 @@
 
 from collections.abc import AsyncIterator, Collection
 from contextlib import suppress
+from itertools import product
 
 from google.protobuf.message import DecodeError
 
 from baton.broker.bus import BrokerError, Bus
-from baton.broker.jetstream.listings import count_by_subject, list_messages
+from baton.broker.jetstream.listings import count_across, list_messages
+from baton.broker.jetstream.partitions import read_partitions
 from baton.broker.jetstream.streams import DEAD, HOPS, LEDGERS, UNLEARNED
 from baton.broker.tasks.dead_letters import read_letters
 from baton.broker.tasks.ledgers import Ledgers
@@ -18,8 +20,7 @@ from baton.mesh.v1.baton_pb2 import Baton, Header
 
 
 async def keys_with_ledgers(bus: Bus) -> set[str]:
-    subjects = await count_by_subject(bus, LEDGERS, LEDGERS.subject("*"))
-    return {subject.rpartition(".")[2] for subject in subjects}
+    return set(await count_across(bus, await read_partitions(bus, LEDGERS), "*"))
 
 
 async def retire_unrecordable(bus: Bus, ledgers: Ledgers, keys: Collection[str]) -> None:
@@ -34,9 +35,9 @@ async def retire_unrecordable(bus: Bus, ledgers: Ledgers, keys: Collection[str])
 async def drop_batons(bus: Bus, batch: BatchName) -> None:
     """Remove those that hold the state of one of its tasks, whether queued or set aside."""
     tenant = ids.tenant_key(batch.tenant)
-    for lane in (Lane.BATCH, Lane.BATCH_NEW):
-        queues = HOPS.subject("*", "*", lane, *filter(None, [tenant]))
-        for stream, subjects in (HOPS, queues), (DEAD, DEAD.subject(queues)):
+    for hops, lane in product(await read_partitions(bus, HOPS), (Lane.BATCH, Lane.BATCH_NEW)):
+        queues = hops.subject("*", "*", lane, *filter(None, [tenant]))
+        for stream, subjects in (hops, queues), (DEAD, DEAD.subject(queues)):
             async for stored in list_messages(bus, stream, subjects):
                 with suppress(DecodeError, BrokerError):  # A worker may have taken it meanwhile.
                     header = Baton.FromString(stored.data).state.header

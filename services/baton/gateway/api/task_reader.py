@@ -13,6 +13,7 @@ from baton.broker.tasks.ledgers import Ledgers
 from baton.core import ids
 from baton.core.errors import BatonError, Code
 from baton.engine.effects import Record
+from baton.mesh.v1.baton_pb2 import Header
 from baton.records import task_queries
 from baton.records.database import Database
 from baton.records.task_rows import row_of, task_of
@@ -36,7 +37,8 @@ class TaskReader:
         """The task's record in the broker, unless SQL is now the place to look."""
         record = await self._ledgers.read(key)
         # Past its tombstone, a ledger may be that of a repeated submission, about to be erased.
-        return None if record is None or await self._ledgers.recorded_run(key) else record
+        is_past = record is None or await self._ledgers.tombstones.read(record.state.header)
+        return None if is_past else record
 
     async def task(self, tenant: str, task_id: str, wait_s: float = 0) -> Task:
         """The task once it has ended and been scored, or as it stands after that long."""
@@ -109,7 +111,7 @@ class TaskReader:
 
     async def _start(self, record: Record, after: int) -> int:
         is_near_start = after < min(_FEW_EVENTS, record.state.events)
-        return 0 if is_near_start else await self._ledgers.revision_before(record, after)
+        return await self._ledgers.revision_before(record, 0 if is_near_start else after)
 
     async def _recorded_so_far(self, record: Record, after: int) -> AsyncIterator[Event]:
         """SQL gives a long trail in a few reads, where the ledger takes one for each commit."""
@@ -123,8 +125,9 @@ class TaskReader:
                 yield event
 
     async def _recorded(self, tenant: str, task_id: str) -> tuple[str, Task]:
-        found = await task_queries.find_task(self._database, ids.task_key(tenant, task_id))
-        if found is None and await self._ledgers.recorded_run(ids.task_key(tenant, task_id)):
+        name = Header(key=ids.task_key(tenant, task_id), tenant=tenant, task_id=task_id)
+        found = await task_queries.find_task(self._database, name.key)
+        if found is None and await self._ledgers.tombstones.read(name):
             message = (
                 f"task {task_id!r} has ended, but its record is no longer in the database: it has "
                 "passed its retention, or the database was restored from an older copy"

@@ -60,9 +60,10 @@ class TaskApi:
         header, blobs = await self._offloader.run(
             task_of, assignment, caller.tenant, request, heavy=is_heavy(request.SerializeToString())
         )
+        self._ledgers.place(header)
         header.traceparent = trace_context.traceparent.get()
         async with api_deadline():
-            if request.task_id and await self._has_ended(header.key):
+            if request.task_id and await self._has_ended(header):
                 return await self._repeated(header, request)
             await self._watermark.admit(request.ByteSize())
             if request.live:
@@ -97,7 +98,7 @@ class TaskApi:
             raise BatonError(Code.CONFLICT, message)
         return response
 
-    async def _has_ended(self, key: str) -> bool:
+    async def _has_ended(self, header: Header) -> bool:
         """Whether the id is that of a task that was recorded lately.
 
         Submitting would tell too, but its first commit could be recorded, as a task that runs for
@@ -105,9 +106,9 @@ class TaskApi:
         """
         with suppress(BatonError):
             await self._mesh.continuity.require()
-            return bool(await self._ledgers.recorded_run(key))
+            return bool(await self._ledgers.tombstones.read(header))
         with suppress(BatonError, TimeoutError):  # Tasks are accepted while the database is away.
-            found = await asyncio.wait_for(task_queries.find_task(self._database, key), 1)
+            found = await asyncio.wait_for(task_queries.find_task(self._database, header.key), 1)
             ended_s = found[1].end_time.seconds if found else 0
             return ended_s > time.time() - self._mesh.settings.nats.id_retention_s
         return False

@@ -172,7 +172,7 @@ class Entry(_message.Message):
     @_builtins.property
     def overflow(self) -> Global___Value:
         """If set, the entry was too large for one message and is this value's bytes. `state` then holds
-        only the header's key and run.
+        only the header's key, run, tenant and id.
         """
 
     def __init__(

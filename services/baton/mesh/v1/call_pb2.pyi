@@ -158,8 +158,11 @@ class Presence(_message.Message):
     REPLICA_FIELD_NUMBER: _builtins.int
     SERVICES_FIELD_NUMBER: _builtins.int
     TROUBLES_FIELD_NUMBER: _builtins.int
+    PARTITIONED_FIELD_NUMBER: _builtins.int
     replica: _builtins.str
     """Random for each process."""
+    partitioned: _builtins.bool
+    """Whether it can follow the broker to more than one partition."""
     @_builtins.property
     def services(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The services that it runs. Empty when it leaves."""
@@ -174,10 +177,11 @@ class Presence(_message.Message):
         replica: _builtins.str = ...,
         services: _abc.Iterable[_builtins.str] | None = ...,
         troubles: _abc.Iterable[_builtins.str] | None = ...,
+        partitioned: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["replica", b"replica", "services", b"services", "troubles", b"troubles"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["partitioned", b"partitioned", "replica", b"replica", "services", b"services", "troubles", b"troubles"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
