@@ -23,7 +23,7 @@ SERVER = {f"baton.{name}" for name in (*SERVICES, "broker", "worker")} | {"aioht
 LANGUAGE = {"baton.steps", "baton.workflows", "jinja2", "regex"}
 SELDOM_NEEDED = {
     *("baton.cli.commands.tune", "filelock", "numpy", "opentelemetry", "pydantic_settings"),
-    *("rich.traceback", "sqlalchemy.dialects.postgresql", "sqlalchemy.orm", "starlette", "yaml"),
+    *("rich.traceback", "sqlalchemy.dialects.postgresql", "starlette", "yaml"),
 }
 
 
@@ -51,7 +51,7 @@ async def test_help_imports_no_service_and_no_heavy_library(folder):
 
 
 async def test_a_private_stack_leaves_out_what_it_does_not_use(folder):
-    await folder.run("status")  # Creating the tables takes Alembic, which imports the ORM.
+    await folder.run("status")  # Creating the tables takes Alembic.
 
     modules, written = await imported_by(folder, *RUN)
 
@@ -94,14 +94,8 @@ def test_work_that_is_left_to_the_server_has_the_same_name_and_pictures(workflow
 
 
 async def test_a_users_tools_can_import_whatever_was_left_out(folder):
-    program = """if True:
-        from baton.system.imports import import_sqlalchemy, import_structlog
-        import_structlog(), import_sqlalchemy()
-        from sqlalchemy.ext.asyncio import AsyncSession
-        import rich.traceback, sqlalchemy.ext.asyncio
-        print(AsyncSession.__name__, hasattr(sqlalchemy.ext.asyncio, "nonsense"))
-    """
+    program = "from baton.system.imports import *; import_structlog(); import rich.traceback"
 
     process = await folder.python("-c", program)
 
-    assert await process.communicate() == (b"AsyncSession False\n", b"")
+    assert (await process.communicate(), process.returncode) == ((b"", b""), 0)

@@ -11,7 +11,6 @@ from baton.config.settings import Settings
 from baton.core.errors import BatonError, Code
 from baton.core.problems import suggest
 from baton.stack.private_broker import private_broker
-from baton.system.imports import import_sqlalchemy
 
 if TYPE_CHECKING:
     from baton.broker.mesh import Mesh
@@ -93,7 +92,7 @@ async def _importing_meanwhile(names: Collection[str]) -> AsyncIterator[None]:
     """
     imports: list[Awaitable[object]] = [asyncio.to_thread(import_module, "baton.broker.mesh")]
     if _WITH_DATABASE.intersection(names):
-        imports.append(asyncio.to_thread(import_sqlalchemy))
+        imports.append(asyncio.to_thread(import_module, "sqlalchemy.ext.asyncio"))
     loading = asyncio.gather(*imports)
     try:
         yield
