@@ -75,10 +75,11 @@ class ModelSettings(Section):
     function: InstanceOf[ModelFunction] | None = Field(default=None, exclude=True)
     """A Python function in place of a model. Only the `config` of `baton.run` can give one.
 
-    It takes `messages`, and `tools`, `schema` and `params` if it has such parameters. It returns
-    text, a value of the schema, or a message such as {"tool_calls": [{"name": "shop.refund",
-    "arguments": {}}]}. If it raises, the step fails as `model_refused`. A blocking one is called
-    from several threads.
+    It takes `messages` in OpenAI's format, and `tools`, `schema` and `params` if it has such
+    parameters. In `tools`, shop.refund is `shop__refund`. It returns text, a value of the schema,
+    or a message such as `{"tool_calls": [{"name": "shop.refund", "arguments": {}}]}`. If it raises,
+    the step fails as `model_refused`. A blocking one is called from several threads, and an async
+    one on Baton's event loop. A later run counts it as a changed model.
     """
     url: str | tuple[str, ...] = ()
     """The endpoint, or several that serve the same model.

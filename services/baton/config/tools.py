@@ -66,7 +66,7 @@ class McpServer(Section):
     idempotent: list[_Text] = Field(default_factory=list)
     """Globs of the server's own names for the tools that are safe to call twice."""
     trust_annotations: bool = False
-    """Whether to believe the server when it says either of those things."""
+    """Whether to believe the server's own `readOnlyHint` and `idempotentHint`."""
 
     @model_validator(mode="after")
     def _check_transport(self) -> Self:
