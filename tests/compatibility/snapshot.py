@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from baton.config.settings import Settings
-from baton.engine.protocol import FORMAT
+from baton.engine.batons import FORMAT
 from tests.support import tools
 from tests.support.model_server import Reply, last_text, scripted_model
 from tests.support.stack import ANY_PORT, Stack, scripted_settings

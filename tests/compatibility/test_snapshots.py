@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from baton.engine.protocol import FORMAT
+from baton.engine.batons import FORMAT
 from baton.steps import Plan
 from baton.workflows.program import encode_plan
 from tests.compatibility.snapshot import LARGE, SETTINGS, script

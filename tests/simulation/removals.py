@@ -195,7 +195,7 @@ REMOVALS = [
         "a local hop is given up before its baton is sent",
         "never ended",
         give_nothing_up,
-        seed=1209,
+        seed=2254,
     ),
     Removal("a worker whose hop was given up runs no more locally", "never ended", always(True)),
     Removal(
@@ -207,6 +207,7 @@ REMOVALS = [
         "only its own commit clears a worker to act",
         "no blind repeats",
         lambda real, successors, token: any(hop.claim for hop in successors),
+        seed=426,
     ),
     Removal(
         "a paused hop's baton is parked",
@@ -346,6 +347,6 @@ REMOVALS = [
     Removal("a function does not wait for a call that has ended", "one result", always(True)),
     Removal("a call's end wakes its function", "one result", always(None)),
     Removal("attempts run out", "bounded: attempts", always(False)),
-    Removal("revisions run out", "bounded: revisions", always(True)),
+    Removal("revisions run out", "bounded: revisions", always(True), seed=680),
     Removal("the budget ends a task", "bounded: model", always(None)),
 ]

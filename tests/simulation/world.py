@@ -13,7 +13,7 @@ from unittest import mock
 
 from baton.core import ids, limits
 from baton.core.errors import BatonError
-from baton.engine import effects, lifetime, protocol, spending
+from baton.engine import batons, effects, lifetime, protocol, spending
 from baton.engine.outcomes import Asked, Intends, Postponed, Report
 from baton.engine.values import Blobs
 from baton.mesh.v1.baton_pb2 import HOP_KIND_CALL, HOP_KIND_RUN, Baton, Header
@@ -334,7 +334,7 @@ class World:
         }.get(hop.question.kind, [{"approve": True}, {"value_json": "1"}])
         answer = Answer(by="somebody", **self.rng.choice([*replies * 4, {"deny": "no"}]))
         self.oracle.on_answer(record.state, hop, answer)
-        dispatch = protocol.answer_baton(record, hop, answer)
+        dispatch = batons.answer_baton(record, hop, answer)
 
         def deliver():
             yield effects.Send([dispatch])

@@ -11,7 +11,7 @@ step. The run's baton is the anchor of every hop that those commits make.
 from collections.abc import Callable
 
 from baton.core.safeguards import safeguard
-from baton.engine import protocol, routing
+from baton.engine import batons, protocol, routing
 from baton.engine.effects import Append, Halt, Offer, Perform, Procedure, Put, Record, TakeTurn
 from baton.engine.flow import Flow, Flows
 from baton.engine.journal import Journal
@@ -62,7 +62,7 @@ def start_step(
     if made and made[0].hosted:
         yield from _act(journal, made[0], flows)
     elif made:
-        yield from protocol.hand_on(journal.record, made, None)
+        yield from batons.hand_on(journal.record, made, None)
 
 
 def write(journal: Journal, key: bytes, report: Report, clock_s: float) -> Procedure[None]:

@@ -4,6 +4,7 @@ These are procedures on its ledger, as those of `protocol` are.
 """
 
 from baton.engine import placement, routing
+from baton.engine.batons import hand_on
 from baton.engine.effects import (
     Append,
     Discard,
@@ -16,7 +17,7 @@ from baton.engine.effects import (
     WriteTombstone,
 )
 from baton.engine.flow import Compiler, Flows
-from baton.engine.protocol import hand_on, replay
+from baton.engine.protocol import replay
 from baton.engine.values import Blobs
 from baton.mesh.v1.baton_pb2 import Header, Stop, Value
 from baton.v1.task_pb2 import Error

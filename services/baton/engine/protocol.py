@@ -23,7 +23,6 @@ None of this relies on the broker's duplicate window, on clocks, or on a dead wo
 These procedures do no I/O: they yield effects, for the broker or a simulator to carry out.
 """
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Literal, NamedTuple
@@ -32,10 +31,10 @@ from baton.core import limits
 from baton.core.errors import BatonError, Code
 from baton.core.safeguards import safeguard
 from baton.engine import routing
+from baton.engine.batons import baton_of, hand_on, tidy
 from baton.engine.effects import (
     Append,
     Clear,
-    Discard,
     Dispatch,
     Get,
     Halt,
@@ -48,8 +47,6 @@ from baton.engine.effects import (
     Read,
     ReadTombstone,
     Record,
-    Schedule,
-    Send,
     TakeTurn,
 )
 from baton.engine.flow import Compiler, Flow, Flows
@@ -64,11 +61,7 @@ from baton.engine.outcomes import (
     Report,
 )
 from baton.engine.tree import find_hop, is_acting, lineage
-from baton.mesh.v1.baton_pb2 import HOP_KIND_RUN, Baton, Entry, Header, Hop, State, Stop
-from baton.v1.task_pb2 import Answer
-
-FORMAT = 2
-"""The version of batons and ledgers that this release writes."""
+from baton.mesh.v1.baton_pb2 import HOP_KIND_RUN, Baton, Entry, Hop, State, Stop
 
 
 class Delivery(NamedTuple):
@@ -110,36 +103,6 @@ def handle(baton: Baton, delivery: Delivery, compiler: Compiler) -> Procedure[Se
     # With a baton of its own, a local hop is tried again without waiting for the rest of its leg.
     yield from replay(Record(baton.state, baton.revision), baton.hop, delivery.held)
     return ()
-
-
-def answer_baton(record: Record, hop: Hop, answer: Answer) -> Dispatch:
-    """The baton that brings an answer to a waiting hop."""
-    baton = _baton(record, hop)
-    baton.answer.CopyFrom(answer)
-    return Dispatch(record.state.header, hop, baton)
-
-
-def pending_batons(record: Record) -> list[Dispatch]:
-    """The batons that should be in the queues, for a task whose own were taken out."""
-    return [
-        Dispatch(record.state.header, hop, _baton(record, hop))
-        for hop in record.state.pending
-        if not hop.HasField("question")
-    ]
-
-
-def set_timers(record: Record, hops: Sequence[Hop]) -> Procedure[None]:
-    """For those of the hops that sleep, or wait only so long for an answer."""
-    header = record.state.header
-    for hop in hops:
-        if hop.due:
-            yield Schedule(Dispatch(header, hop, _baton(record, hop)), math.ceil(hop.due))
-        elif hop.question.HasField("expire_time"):
-            expiry = answer_baton(record, hop, Answer(expired=True))
-            yield Schedule(expiry, hop.question.expire_time.seconds)
-        else:
-            continue
-        yield from tidy(header)
 
 
 def _handle(baton: Baton, delivery: Delivery, compiler: Compiler) -> Procedure[Sequence[LocalHop]]:
@@ -200,7 +163,7 @@ def _perform(
     if not isinstance(report.outcome, Postponed):
         return record, report
     if hop.id == delivery.held:
-        yield Park(Dispatch(record.state.header, hop, _baton(record, hop)))
+        yield Park(Dispatch(record.state.header, hop, baton_of(record, hop)))
         yield from tidy(record.state.header)
     return record, None
 
@@ -290,7 +253,7 @@ def conclude(
         if isinstance(report.outcome, Interrupted):
             break
         if is_local:
-            return [LocalHop(_baton(record, h, report.at), h.id in cleared) for h in successors]
+            return [LocalHop(baton_of(record, h, report.at), h.id in cleared) for h in successors]
         yield from hand_on(record, successors, report.at)
         yield from _unanchor(record, successors, held)
         return ()
@@ -415,27 +378,3 @@ def _clear(
         revision = yield Append(entry, record.revision)
         record = Record(entry.state, revision) if revision else (yield from catch_up(record))
     return record
-
-
-def hand_on(record: Record, hops: Sequence[Hop], committed_at: float | None) -> Procedure[None]:
-    """Send batons. Only those straight from their commit carry the state; others may be copies."""
-    header = record.state.header
-    if hops and record.state.ByteSize() > limits.BATON_STATE_BYTES:
-        committed_at = None
-    yield from set_timers(record, hops)
-    if ready := [hop for hop in hops if not (hop.due or hop.HasField("question"))]:
-        yield Send([Dispatch(header, hop, _baton(record, hop, committed_at)) for hop in ready])
-
-
-def _baton(record: Record, hop: Hop, committed_at: float | None = None) -> Baton:
-    baton = Baton(format=FORMAT, key=record.state.header.key, hop=hop.id, revision=record.revision)
-    if committed_at is not None:
-        baton.state.CopyFrom(record.state)
-        baton.committed_at = committed_at
-    return baton
-
-
-def tidy(header: Header) -> Procedure[None]:
-    """Remove what was just stored, if the task was cleared away meanwhile."""
-    if (yield ReadTombstone(header)):
-        yield Discard(header.run)

@@ -18,7 +18,7 @@ from baton.broker.tasks.ledgers import recorder_consumer
 from baton.broker.tasks.remains import keys_with_ledgers
 from baton.core import ids, limits
 from baton.core.lists import batched
-from baton.engine import effects, lifetime, protocol
+from baton.engine import batons, effects, lifetime
 from baton.engine.effects import Record
 from baton.engine.tree import ROOT
 from baton.mesh.v1.baton_pb2 import Header
@@ -108,8 +108,8 @@ class Recovery:
         if acts:
             await self._ledgers.run(lifetime.cancel(header.key, time.time(), lost_error(NATS_LOST)))
         else:
-            await self._ledgers.queues.send_again(protocol.pending_batons(record))
-            await self._ledgers.run(protocol.set_timers(record, state.pending))
+            await self._ledgers.queues.send_again(batons.pending_batons(record))
+            await self._ledgers.run(batons.set_timers(record, state.pending))
 
     async def _acts(self, record: Record) -> bool:
         header = record.state.header

@@ -16,7 +16,7 @@ from baton.broker.tasks.ledgers import STOP_SUBJECT
 from baton.config.tools import DEFAULT_POOL
 from baton.core import limits
 from baton.core.errors import BatonError
-from baton.engine import protocol
+from baton.engine import batons
 from baton.engine.lanes import Lane
 from baton.mesh.v1.baton_pb2 import Baton, Hop
 from baton.telemetry import metrics, trace_context
@@ -101,7 +101,7 @@ class _HopWorker:
             baton = Baton.FromString(delivered.data)
             if not (baton.format and baton.key.isalnum() and baton.key.isascii()):
                 raise DecodeError("it is not a baton")
-            if baton.format > protocol.FORMAT:  # Mid-upgrade: a newer replica will take it.
+            if baton.format > batons.FORMAT:  # Mid-upgrade: a newer replica will take it.
                 await consumer.nak(delivered, _NEWER_FORMAT_RETRY_S)
                 return
             leg = Leg(self, baton, delivered, slot)

@@ -13,7 +13,7 @@ from baton.batches.reuse.kept import Keeper
 from baton.batches.tally import StoredRow, Tally
 from baton.broker.tasks.ledgers import Ledgers
 from baton.core import jsonvalue
-from baton.engine import lifetime, protocol
+from baton.engine import batons, lifetime
 from baton.records.database import Database
 from baton.records.losses import SQL_LOST
 from baton.records.tables.batches import RowState, batch_rows
@@ -97,5 +97,5 @@ class Submitter:
             return
         stands_still = row.stranded or not self._is_repeat
         if stands_still and (record := record or await ledgers.read(header.key)):
-            await ledgers.queues.send_again(protocol.pending_batons(record))
+            await ledgers.queues.send_again(batons.pending_batons(record))
             self._woken[row.task_id] = record.state.header.run

@@ -7,7 +7,7 @@ from baton.broker.bus import retrying
 from baton.broker.tasks.ledgers import Ledgers
 from baton.core import ids, jsonvalue, limits, schemas
 from baton.core.errors import BatonError, Code
-from baton.engine import protocol, values
+from baton.engine import batons, protocol, values
 from baton.gateway.api.task_reader import TaskReader
 from baton.gateway.auth.callers import Caller
 from baton.steps import program_of
@@ -29,7 +29,7 @@ async def deliver_answer(
         if hop.question.question_id == question_id:
             _check_fit(hop.question, answer)
             answer.by, since = caller.name, record
-            dispatch = protocol.answer_baton(record, hop, answer)
+            dispatch = batons.answer_baton(record, hop, answer)
             # Queued first, so that an executor finishes the job if this process dies.
             await retrying(ledgers.queues.send, [dispatch])
             delivery = protocol.Delivery("", number=1, fresh=False, at=time.time(), held=hop.id)
