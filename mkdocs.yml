@@ -13,6 +13,7 @@ theme:
     - {media: "(prefers-color-scheme: light)", scheme: default, primary: black}
     - {media: "(prefers-color-scheme: dark)", scheme: slate, primary: black}
 extra: {generator: false}
+extra_css: [site.css]
 
 markdown_extensions:
   - pymdownx.superfences
