@@ -1,6 +1,7 @@
 """baton.v1.BatchService, apart from any transport."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 
 from baton.batches import queries, uploads
@@ -22,7 +23,13 @@ from baton.v1.key_service_pb2 import ROLE_READ
 
 _POLL_S = 0.1
 _FIRST_POLLS_S = (0.02,) * 25
+_SLOWEST_POLL_S = 1.0
 """A few quick rows have ended by then, and somebody who is trying an edit waits for them."""
+
+
+def _pause_s(shortest_s: float, changed_at: float) -> float:
+    """A batch that stands still is looked at less often. That adds a twentieth to a wait."""
+    return min(max(shortest_s, (time.monotonic() - changed_at) / 20), _SLOWEST_POLL_S)
 
 
 def _at_rest(batch: api.Batch) -> bool:
@@ -128,14 +135,15 @@ class BatchApi:
     async def watch_batch(
         self, caller: Caller, request: api.WatchBatchRequest
     ) -> AsyncIterator[api.WatchBatchResponse]:
-        shown = None
+        shown, changed_at = None, 0.0
         while True:
             batch = (await self._tally(caller, request.batch_id)).batch
             if batch != shown:
                 yield api.WatchBatchResponse(batch=(shown := batch))
+                changed_at = time.monotonic()
             if _at_rest(batch):
                 return
-            await asyncio.sleep(2 * _POLL_S)
+            await asyncio.sleep(_pause_s(2 * _POLL_S, changed_at))
 
     async def list_batches(
         self, caller: Caller, request: api.ListBatchesRequest
@@ -152,7 +160,7 @@ class BatchApi:
         self, caller: Caller, request: api.StreamResultsRequest
     ) -> AsyncIterator[api.StreamResultsResponse]:
         start, seen, upload_id = request.start, None, request.upload_id
-        pauses_s = iter(_FIRST_POLLS_S)
+        pauses_s, changed_at = iter(_FIRST_POLLS_S), 0.0
         while True:
             results: list[api.RowResult] = []
             async with self._database.connect() as connection:
@@ -160,6 +168,7 @@ class BatchApi:
                 upload_id = upload_id or tally.upload_id  # Never the rows of two files.
                 tally.check_upload(upload_id)
                 if tally != seen:
+                    changed_at = time.monotonic()
                     # A run without gaps can be no longer than the count of rows that have ended.
                     ended = tally.batch.rows.total - unfinished_rows(tally.batch)
                     positions = range(start, min(tally.confirmed, ended))[: limits.MAX_PAGE_SIZE]
@@ -171,7 +180,7 @@ class BatchApi:
             elif _at_rest(tally.batch):
                 return
             else:
-                await asyncio.sleep(next(pauses_s, _POLL_S))
+                await asyncio.sleep(_pause_s(next(pauses_s, _POLL_S), changed_at))
 
     async def pause_batch(
         self, caller: Caller, request: api.PauseBatchRequest
