@@ -1,4 +1,4 @@
-"""How much memory do 10,000 tasks take while each of them waits on a model call?
+"""How much memory do 50,000 tasks take while each of them waits on a model call?
 
 Each of the seven services is a process of its own. The model answers nothing until the inference
 service's gauges show every task's call, waiting or in flight. Then every task has to finish.
@@ -20,7 +20,7 @@ from tests.support.model_server import last_text, scripted_model
 TARGET_MB = 2000
 WORKFLOW = {"steps": {"echo": {"prompt": "{{ input.text }}"}}}
 _GAUGES = ("baton_model_calls_waiting", "baton_model_calls_running")
-_GATHER_S = 300
+_GATHER_S = 900
 
 
 async def until_calls(address, count, batch):
@@ -52,6 +52,7 @@ async def measure(options):
         batch = asyncio.create_task(run_batch(stack.client, WORKFLOW, inputs))
         await until_calls(stack.processes[SERVICES.index("inference")].http, len(texts), batch)
         waiting = peak_mb()
+        results.progress(f"{waiting.total():,.0f} MB so far; now the model answers")
         gate.set()
         assert await batch == texts, "a wrong result"
     rows = [[part, *map(results.figure, (idle[part], waiting[part]))] for part in waiting]
@@ -64,4 +65,4 @@ async def measure(options):
 
 
 if __name__ == "__main__":
-    results.run("waiting", measure, results.flags(__doc__, tasks=(10_000, "that wait at once")))
+    results.run("waiting", measure, results.flags(__doc__, tasks=(50_000, "that wait at once")))

@@ -8,6 +8,7 @@ messages a second for each pair of processes, however many calls are waiting.
 """
 
 import asyncio
+import contextvars
 import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
@@ -49,9 +50,13 @@ async def _pack(payloads: Store, call_id: bytes, data: bytes) -> Value:
     return value
 
 
-@dataclass
-class _Awaited:
+@dataclass(slots=True)
+class Posted:
+    """A call that has been sent. It is wanted until its reply is settled or cancelled."""
+
+    call_id: bytes
     reply: asyncio.Future[Reply | None]
+    """None if nobody is working on it."""
     silent_beats: int = 0
 
     def settle(self, reply: Reply | None) -> None:
@@ -67,7 +72,9 @@ class CallClient:
         self._peers = peers
         self._payloads = Store(bus, PAYLOADS)
         self._inbox = bus.new_inbox()
-        self._awaited: dict[bytes, _Awaited] = {}
+        self._awaited: dict[bytes, Posted] = {}
+        self._context = contextvars.Context()
+        """An empty one, since a caller's would keep all that it refers to alive."""
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -82,24 +89,24 @@ class CallClient:
         *,
         key: bytes | None = None,
         wait_for_ready: bool = True,
+        posted: Posted | None = None,
     ) -> Response:
         """Make a call.
 
         Equal requests with the same `key` that meet at a replica are answered by one piece of
         work. If no replica is there, it waits for one, or without `wait_for_ready` is UNAVAILABLE.
+        If `posted` is this very call, its reply is used.
         """
         data, began = request.SerializeToString(), time.monotonic()
-        call = Call(
-            id=ids.digest(key, data) if key else os.urandom(16), method=method.name, origin=origin
-        )
-        replica = None
-        if method.affinity and self._peers.count(method.service) > 1:
-            alike = origin.task_key.encode() + method.affinity(request)
-            replica = self._peers.choose(method.service, ids.digest(alike))
+        call, replica = self._address(method, request, data, origin, key)
         while True:
             try:
-                call.request.CopyFrom(await _pack(self._payloads, call.id, data))
-                reply = await self._send(method.service, replica, call)
+                if posted is None or posted.call_id != call.id or posted.reply.cancelled():
+                    call.request.CopyFrom(await _pack(self._payloads, call.id, data))
+                    posted = await self._send(method.service, replica, call)
+                awaited, posted = posted.reply, None
+                if (reply := await awaited) is None:
+                    raise BatonError(Code.UNAVAILABLE, f"no {method.service} service is answering")
                 if not reply.HasField("error"):
                     response = await self._payloads.get(call.id.hex(), reply.response)
                     return method.response.FromString(response)
@@ -115,21 +122,39 @@ class CallClient:
                 code = Code.parse(reply.error.code)
                 raise BatonError(code, reply.error.message, traceback=reply.error.traceback)
 
-    async def _send(self, service: str, replica: str | None, call: Call) -> Reply:
+    async def post(
+        self, method: Method[Request, Response], request: Request, origin: Origin, key: bytes
+    ) -> Posted:
+        """Send a call once, and keep nothing of it. `call` can take it up later."""
+        data = request.SerializeToString()
+        call, replica = self._address(method, request, data, origin, key)
+        call.request.CopyFrom(await retrying(_pack, self._payloads, call.id, data))
+        return await self._send(method.service, replica, call)
+
+    def _address(
+        self,
+        method: Method[Request, Response],
+        request: Request,
+        data: bytes,
+        origin: Origin,
+        key: bytes | None,
+    ) -> tuple[Call, str | None]:
+        """The call, as yet without its request, and the replica that should have it if any."""
+        call = Call(
+            id=ids.digest(key, data) if key else os.urandom(16), method=method.name, origin=origin
+        )
+        if not method.affinity or self._peers.count(method.service) < 2:
+            return call, None
+        alike = origin.task_key.encode() + method.affinity(request)
+        return call, self._peers.choose(method.service, ids.digest(alike))
+
+    async def _send(self, service: str, replica: str | None, call: Call) -> Posted:
         token = os.urandom(8)
-        awaited = self._awaited[token] = _Awaited(asyncio.get_running_loop().create_future())
-        try:
-            inbox = f"{self._inbox}.{token.hex()}"
-            headers = trace_context.stamp({}) or None
-            await self._bus.send(
-                _subject(service, replica), call.SerializeToString(), inbox, headers
-            )
-            reply = await awaited.reply
-        finally:
-            del self._awaited[token]
-        if reply is None:
-            raise BatonError(Code.UNAVAILABLE, f"no {service} service is answering")
-        return reply
+        posted = self._awaited[token] = Posted(call.id, asyncio.get_running_loop().create_future())
+        posted.reply.add_done_callback(lambda _: self._awaited.pop(token), context=self._context)
+        inbox, headers = f"{self._inbox}.{token.hex()}", trace_context.stamp({}) or None
+        await self._bus.send(_subject(service, replica), call.SerializeToString(), inbox, headers)
+        return posted
 
     async def _receive(self, message: Msg) -> None:
         token = message.subject.rpartition(".")[2]
@@ -152,7 +177,7 @@ class CallClient:
                     awaited.settle(None)
 
 
-@dataclass
+@dataclass(slots=True)
 class _ActiveCall:
     task: asyncio.Task[None]
     inboxes: set[str] = field(default_factory=set)
@@ -206,8 +231,10 @@ class _Answerer:
     async def _reply_to(self, call: Call) -> Reply:
         try:
             method, handler = self._handlers[call.method]
-            data = await retrying(self._payloads.get, call.id.hex(), call.request)
-            response = await handler(method.request.FromString(data), call.origin)
+            request = method.request.FromString(
+                await retrying(self._payloads.get, call.id.hex(), call.request)
+            )
+            response = await handler(request, call.origin)
             packed = await retrying(_pack, self._payloads, call.id, response.SerializeToString())
             return Reply(response=packed)
         except BatonError as error:

@@ -33,7 +33,7 @@ class Mesh:
     ) -> None:
         self.bus = bus
         self.settings = settings
-        self.call = calls.call
+        self.call, self.post = calls.call, calls.post
         self.peers = peers.count
         self.leads = peers.leads
         self.troubles = peers.troubles

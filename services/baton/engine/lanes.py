@@ -20,7 +20,8 @@ class Lane(StrEnum):
 
     def __init__(self, value: str) -> None:
         self.is_batch = value.startswith("batch")
-        self.order = self.is_batch, value.endswith("new")
+        self.is_new = value.endswith("new")
+        self.order = self.is_batch, self.is_new
 
 
 FUNCTIONS = "functions"

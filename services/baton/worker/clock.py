@@ -20,6 +20,10 @@ class Clock:
     def seconds(self) -> float:
         return (self._stopped_at if self._stops else time.monotonic()) - self._began
 
+    def add(self, seconds: float) -> None:
+        """Count time that the hop spent before it was started over."""
+        self._began -= seconds
+
     @contextmanager
     def running(self, timeout: asyncio.Timeout) -> Iterator[None]:
         self._timeouts[timeout] = None

@@ -18,7 +18,7 @@ from baton.engine.journal import Journal
 from baton.engine.outcomes import Intends, Outcome, Postponed, Report, TrailNote, WorkspaceChange
 from baton.engine.spending import Spending
 from baton.engine.tree import lineage
-from baton.mesh.v1.baton_pb2 import HOP_KIND_CALL, Value
+from baton.mesh.v1.baton_pb2 import HOP_KIND_CALL, HOP_KIND_WORK, Value
 from baton.mesh.v1.call_pb2 import Origin
 from baton.mesh.v1.inference_pb2 import EmbedRequest, GenerateRequest, GenerateResponse
 from baton.mesh.v1.live_pb2 import Label
@@ -28,8 +28,10 @@ from baton.v1.delta_pb2 import Delta
 from baton.v1.event_pb2 import Event, ModelCalled, Obtained
 from baton.worker.clock import Clock
 from baton.worker.labels import label_of
+from baton.worker.naps import Nap, current_nap
 from baton.worker.reuse import EarlierRuns
 from baton.worker.setting import HopSetting
+from baton.worker.slots import SharingIfSlow
 
 _WORD_OF_A_PAUSE_S = 0.25
 """Inference may have heard of it before this process."""
@@ -82,11 +84,16 @@ class HopContext(HopSetting):
         request: Request,
         *,
         wait_for_ready: bool = True,
-        label: Label | None = None,
     ) -> Response:
         """Call inference or memory on the task's behalf."""
+        origin = self._origin()
+        return await self.mesh.call(
+            method, request, origin, key=self.hop.id, wait_for_ready=wait_for_ready
+        )
+
+    def _origin(self, label: Label | None = None) -> Origin:
         header = self.header
-        origin = Origin(
+        return Origin(
             tenant=header.tenant,
             task_key=header.key,
             hop=self.hop.id,
@@ -95,9 +102,6 @@ class HopContext(HopSetting):
             batch_id=header.batch_id,
             submitted_at=header.submitted_at,
             label=label,
-        )
-        return await self.mesh.call(
-            method, request, origin, key=self.hop.id, wait_for_ready=wait_for_ready
         )
 
     async def embed(self, texts: Sequence[str]) -> list[Sequence[float]]:
@@ -173,9 +177,24 @@ class HopContext(HopSetting):
         request.variant = self._variant(len(self.models_asked) - 1)
         request.position, request.fresh = self._position(), self.header.fresh
         self._calls_begun += 1
-        while (response := await self.call(GENERATE, request, label=label)).withdrawn:
+        origin, key, posted = self._origin(label), self.hop.id, None
+        if nap := self._own_nap():
+            if posted := nap.posted:
+                self.clock.add(nap.seconds)
+            elif self.hop.kind == HOP_KIND_WORK and self.time_left() is None:
+                raise nap.begin(await self.mesh.post(GENERATE, request, origin, key))
+        while True:
+            with SharingIfSlow():
+                response = await self.mesh.call(GENERATE, request, origin, key=key, posted=posted)
+            if not response.withdrawn:
+                return response
+            posted = None
             await self._sit_out_pause()
-        return response
+
+    def _own_nap(self) -> Nap | None:
+        """Only a hop's first call can have one."""
+        nap = current_nap.get()
+        return nap if nap and nap.hop == self.hop.id and self._calls_begun <= 1 else None
 
     async def generate_usable(
         self, request: GenerateRequest, purpose: str, *, speaker: str = "", recorded: int = 0
@@ -199,9 +218,11 @@ class HopContext(HopSetting):
         return Spending(os.urandom(8).hex(), usage, events, time.time())
 
     def raise_if_paused(self) -> None:
-        """A call that has been claimed is already under way."""
+        """A call that has been claimed, or napped through, is already under way."""
         if (self.header.tenant, self.header.batch_id) in self.mesh.pauses and not self.claimed:
-            raise Paused
+            nap = self._own_nap()
+            if not (nap and nap.posted):
+                raise Paused
 
     async def _sit_out_pause(self) -> None:
         """Give up the hop if that loses nothing. Otherwise, keep it until the batch is resumed."""

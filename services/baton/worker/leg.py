@@ -15,7 +15,7 @@ from baton.engine.protocol import LocalHop
 from baton.mesh.v1.baton_pb2 import Baton, Hop
 from baton.worker.permits import Permit
 from baton.worker.runner import HopRunner
-from baton.worker.slots import Slot, Slots
+from baton.worker.slots import Slot, Slots, current_slot
 
 Readiness = Callable[[str], bool | None]
 """Whether a call of that tool needs a claim. None if it has no side effects, or must wait."""
@@ -88,6 +88,7 @@ class Leg:
         handle, slots, held = self._owner.hop_runner.handle, self._owner.slots, self._baton.hop
         try:
             await slot.granted
+            current_slot.set((slots, slot))
             local = await handle(hop.baton, self, held, deliveries, strikes, cleared=hop.cleared)
             while len(local) == 1:
                 local = await handle(local[0].baton, self, held, cleared=local[0].cleared)

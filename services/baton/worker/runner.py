@@ -16,6 +16,7 @@ from baton.engine.protocol import LocalHop
 from baton.mesh.v1.baton_pb2 import Baton, Stop
 from baton.steps import program_of
 from baton.worker.active import ActiveHop, Course, Performer, Stopped
+from baton.worker.naps import Nap
 
 
 class HopRunner:
@@ -27,7 +28,7 @@ class HopRunner:
         self._performer = perform
         replica = os.urandom(8).hex()
         self._tokens = (f"{replica}-{number}" for number in itertools.count())
-        self._active: dict[str, dict[ActiveHop, bytes]] = {}
+        self._active: dict[str, dict[ActiveHop | Nap, bytes]] = {}
         """By their tasks' keys, with their ids."""
         self._stopped_lately: TTLCache[str, bool] = TTLCache(100_000, 2 * limits.FRESH_BATON_S)
         self._listening_since = time.time()
@@ -39,6 +40,18 @@ class HopRunner:
         for active, hop in self._active.get(stop.key, {}).items():
             if not hops or hop in hops:
                 active.stop()
+
+    async def sleep(self, nap: Nap) -> None:
+        """Until its call is over, or word comes that its hop is."""
+        siblings = self._active.setdefault(nap.key, {})
+        siblings[nap] = nap.hop
+        try:
+            if nap.posted and nap.key not in self._stopped_lately:
+                await nap.posted.reply
+        finally:
+            del siblings[nap]
+            if not siblings:
+                del self._active[nap.key]
 
     async def handle(
         self,

@@ -1,9 +1,10 @@
 """Slots for work that is done at once, shared among tenants, and the line that waits for one."""
 
 import asyncio
-from collections import deque
+from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 
 from baton.core import limits
 from baton.core.shares import Shares
@@ -13,12 +14,14 @@ from baton.engine.lanes import Lane
 class Slot:
     """A place in the line, and then a slot."""
 
-    __slots__ = ("granted", "lane", "taken", "tenant")
+    __slots__ = ("granted", "is_shared", "lane", "taken", "tenant")
 
     def __init__(self, tenant: str, lane: Lane) -> None:
         self.tenant = tenant
         self.lane = lane
         self.taken = False
+        self.is_shared = False
+        """Whether it is really that of a hop which waits for a model."""
         self.granted: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         """Cancelled if the worker stops first."""
 
@@ -53,7 +56,8 @@ class _Capacity:
 class Slots:
     """A free slot goes to the tenant whose turn it is, and to its lanes in order.
 
-    Rows of batches may not take the last few.
+    Rows of batches may not take the last few. A hop that waits long for a model shares its slot
+    with its tenant's started tasks, since they may be what the model is waiting for.
     """
 
     def __init__(self, count: int, spare: int = 0) -> None:
@@ -62,6 +66,8 @@ class Slots:
         self._rows = _Capacity(count - int(count * limits.SINGLE_TASK_SHARE), spare // 2)
         self.rank = self._all.shares.rank
         self._lines: dict[tuple[str, Lane], deque[Slot]] = {}
+        self._shareable = Counter[tuple[str, bool]]()
+        """By tenant, and by whether they are for rows."""
         self.on_release: Callable[[], None] = lambda: None
 
     @property
@@ -75,6 +81,10 @@ class Slots:
 
     def room(self, tenant: str, lane: Lane, promised: int = 0) -> int:
         """How many more of the tenant's could start in that lane, after those promised others."""
+        room = self._own_room(tenant, lane, promised)
+        return room if lane.is_new else room + max(self._shareable[tenant, lane.is_batch], 0)
+
+    def _own_room(self, tenant: str, lane: Lane, promised: int = 0) -> int:
         room = self._all.room(tenant, promised)
         return min(room, self._rows.room(tenant, 0)) if lane.is_batch else room
 
@@ -97,9 +107,23 @@ class Slots:
         if not slot.taken:
             return
         slot.taken = False
-        self._all.give_back(slot.tenant)
-        if slot.lane.is_batch:
-            self._rows.give_back(slot.tenant)
+        if slot.is_shared:
+            self._shareable[slot.tenant, slot.lane.is_batch] += 1
+        else:
+            self._all.give_back(slot.tenant)
+            if slot.lane.is_batch:
+                self._rows.give_back(slot.tenant)
+        self._serve_line()
+
+    def offer_share(self, slot: Slot) -> None:
+        self._shareable[slot.tenant, slot.lane.is_batch] += 1
+        self._serve_line()
+
+    def withdraw_share(self, slot: Slot) -> None:
+        """Nothing under way is interrupted."""
+        self._shareable[slot.tenant, slot.lane.is_batch] -= 1
+
+    def _serve_line(self) -> None:
         while ready := [line for line in self._lines if self.room(*line)]:
             first = min(ready, key=lambda line: (self.rank(line[0]), line[1].order))
             self._grant(self._lines[first].popleft())
@@ -127,7 +151,36 @@ class Slots:
     def _grant(self, slot: Slot) -> None:
         if not slot.granted.cancelled():
             slot.taken = True
-            self._all.take(slot.tenant)
-            if slot.lane.is_batch:
-                self._rows.take(slot.tenant)
+            slot.is_shared = not self._own_room(slot.tenant, slot.lane)
+            if slot.is_shared:
+                self._shareable[slot.tenant, slot.lane.is_batch] -= 1
+            else:
+                self._all.take(slot.tenant)
+                if slot.lane.is_batch:
+                    self._rows.take(slot.tenant)
             slot.granted.set_result(None)
+
+
+current_slot: ContextVar[tuple[Slots, Slot] | None] = ContextVar("current_slot", default=None)
+"""That of the hop that is running."""
+
+
+class SharingIfSlow:
+    """Goes around a wait for a model. If that lasts, the hop's slot is shared until it ends."""
+
+    __slots__ = ("_offered", "_timer")
+
+    def __enter__(self) -> None:
+        self._offered: tuple[Slots, Slot] | None = None
+        self._timer = asyncio.get_running_loop().call_later(limits.SLOW_MODEL_CALL_S, self._offer)
+
+    def __exit__(self, *_: object) -> None:
+        self._timer.cancel()
+        if self._offered:
+            Slots.withdraw_share(*self._offered)
+
+    def _offer(self) -> None:
+        held = current_slot.get()
+        if held and not held[1].is_shared:  # Or there would be no bound.
+            self._offered = held
+            Slots.offer_share(*held)

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Collection, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
 import structlog
@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from baton.broker.jetstream.consumer import Consumer, Delivered
 from baton.broker.mesh import Mesh
-from baton.broker.tasks.dead_letters import Quarantine
+from baton.broker.tasks.dead_letters import Quarantine, is_suspect
 from baton.broker.tasks.ledgers import STOP_SUBJECT
 from baton.config.tools import DEFAULT_POOL
 from baton.core import limits
@@ -23,9 +23,10 @@ from baton.telemetry import metrics, trace_context
 from baton.worker.active import Performer
 from baton.worker.feed import Feed, QueueReader
 from baton.worker.leg import Leg, Readiness
+from baton.worker.naps import Nap, Napping, current_nap
 from baton.worker.permits import permit_places
 from baton.worker.runner import HopRunner
-from baton.worker.slots import Slot, Slots
+from baton.worker.slots import SharingIfSlow, Slot, Slots
 
 log = structlog.get_logger()
 
@@ -49,6 +50,7 @@ class _HopWorker:
         self.feed = Feed(mesh, self._station, self.slots, self.permits, self._receive)
         self._quarantine = Quarantine(mesh.bus)
         self._legs: set[asyncio.Task[None]] = set()
+        self._asleep = 0
         self._returns: list[asyncio.Task[None]] = []
         self._queued_s = {lane: metrics.QUEUE_SECONDS.labels(service, pool, lane) for lane in Lane}
         self._redeliveries = metrics.REDELIVERIES.labels(service, pool)
@@ -69,6 +71,8 @@ class _HopWorker:
         outranked = (lane.is_batch and slots.full) or (self.feed.is_shared and slots.exhausted)
         if outranked or slots.closed or len(hops) > limits.MAX_LOCAL_HOPS:
             return False
+        if self._asleep:  # Only a hop with a baton of its own can nap.
+            return False
         # While batons are queued, no other replica is idle either.
         return len(hops) <= slots.room(tenant, lane) + 1 or self.feed.has_backlog
 
@@ -83,6 +87,7 @@ class _HopWorker:
         await asyncio.gather(*self._returns)
 
     async def _work(self, consumer: Consumer, delivered: Delivered, slot: Slot) -> None:
+        nap = None
         try:
             await slot.granted
             if delivered.deliveries > 1:
@@ -91,9 +96,32 @@ class _HopWorker:
                 self._queued_s[slot.lane].observe(max(time.time() - delivered.stored_at, 0))
             if self.mesh.tracer:
                 trace_context.follow(delivered.headers)
+            current_nap.set(nap := self._leave_to_nap(delivered))
+            with suppress(Napping):
+                return await self._settle(consumer, delivered, slot)
+            assert nap is not None
+            delivered.data, slot = _stateless(delivered), self.slots.request(slot.tenant, slot.lane)
+            self._asleep += 1
+            try:
+                await slot.granted
+                with SharingIfSlow():
+                    await self.hop_runner.sleep(nap)
+            finally:
+                self._asleep -= 1
             await self._settle(consumer, delivered, slot)
         finally:
             self.slots.release(slot)
+            if nap:
+                nap.stop()
+
+    def _leave_to_nap(self, delivered: Delivered) -> Nap | None:
+        """A traced hop would show twice, and a suspect must stay under its mark."""
+        is_crowded = len(self._legs) - self._asleep > limits.AWAKE_HOPS
+        if is_crowded and not (self.mesh.tracer or is_suspect(delivered)):
+            with suppress(DecodeError):
+                baton = Baton.FromString(delivered.data)
+                return Nap(baton.key, baton.hop)
+        return None
 
     async def _settle(self, consumer: Consumer, delivered: Delivered, slot: Slot) -> None:
         """Acknowledge a message, have it come again, or set it aside."""
@@ -123,13 +151,18 @@ class _HopWorker:
     async def _hand_back(self, consumer: Consumer, delivered: Delivered) -> None:
         """Queue a copy, since the broker would count a nak as one more failed delivery."""
         try:
-            baton = Baton.FromString(delivered.data)
-            baton.ClearField("state")  # The hop may have committed or claimed since.
-            await self.mesh.bus.append(delivered.subject, baton.SerializeToString())
+            await self.mesh.bus.append(delivered.subject, _stateless(delivered))
         except (BatonError, DecodeError):
             await consumer.nak(delivered)
         else:
             await consumer.ack(delivered)
+
+
+def _stateless(delivered: Delivered) -> bytes:
+    """Its baton, for a hop that may commit or claim before that is next taken up."""
+    baton = Baton.FromString(delivered.data)
+    baton.ClearField("state")
+    return baton.SerializeToString()
 
 
 @asynccontextmanager
