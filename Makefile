@@ -84,8 +84,8 @@ bench-lock: | $(UV) ## Lock the peers' versions
 	$(COMPILE) bench/peers/requirements.in --output-file bench/peers/requirements.lock
 
 ##@ Measure speed and scale
-BENCH_TARGETS := $(addprefix bench-,busy fairness waiting length functions scaling imports startup streaming costs)
-.PHONY: bench bench-peers bench-targets $(BENCH_TARGETS) bench-each bench-soak bench-report
+BENCH_TARGETS := $(addprefix bench-,busy fairness waiting spread length functions scaling imports startup streaming costs)
+.PHONY: bench bench-peers bench-targets $(BENCH_TARGETS) bench-each bench-finished bench-soak bench-report
 .PHONY: bench-batch bench-distinct bench-inference bench-memory-scale
 .PHONY: bench-prefix-cache bench-prefix-cache-llama
 
@@ -95,13 +95,16 @@ bench: setup .tools/peers/.installed ## Race the peers, measure each target, and
 bench-peers: bench-servers nats-server .tools/peers/.installed ## Race Restate, Celery, DBOS, LangGraph and Temporal: ARGS="--help"
 	$(BIN)/python -m bench.peers $(ARGS)
 
-bench-targets: $(BENCH_TARGETS) ## Run bench-busy, -fairness, -waiting, -length, -functions, -scaling, -imports, -startup, -streaming and -costs
+bench-targets: $(BENCH_TARGETS) ## Run bench-busy, -fairness, -waiting, -spread, -length, -functions, -scaling, -imports, -startup, -streaming and -costs
 
 $(BENCH_TARGETS): bench-%: bench-servers
 	$(BIN)/python -m bench.targets.$* $(ARGS)
 
 bench-each: bench-servers ## Compare an `each` of 1,000 items with one of 100
 	$(BIN)/python -m bench.each $(ARGS)
+
+bench-finished: bench-servers ## Watch the broker's memory from 100,000 finished rows to a million
+	$(BIN)/python -m bench.targets.finished $(ARGS)
 
 bench-soak: bench-servers ## Watch each service's memory over 100,000 tasks, through outages
 	$(BIN)/python -m bench.soak $(ARGS)

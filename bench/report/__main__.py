@@ -15,6 +15,8 @@ ORDER = (
     "busy",
     "fairness",
     "waiting",
+    "finished",
+    "spread",
     "length",
     "functions",
     "scaling",

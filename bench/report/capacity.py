@@ -6,7 +6,7 @@ import statistics
 from baton.config.settings import WorkerSettings
 from baton.core import limits
 from bench.rig.results import figure, table
-from bench.targets.costs import CALLS_A_TASK, SERVICES
+from bench.targets.costs import SERVICES
 
 ASSUMPTIONS = {
     "gpus": (1000, "in the fleet"),
@@ -14,8 +14,8 @@ ASSUMPTIONS = {
     "call_s": (10.0, "how long a model call takes"),
     "load": (0.6, "the share of a core that a process is planned to use"),
 }
-_HOUR_S = 60 * 60
-_DAY_S = 24 * _HOUR_S
+_COPIES = 3
+_DAY_S = 24 * 60 * 60
 
 
 def tables(rounds, fleet):
@@ -41,10 +41,11 @@ def _needs(costs, calls_per_s, fleet):
     slots = calls_per_s * fleet.call_s / cores("executor") / (1 - limits.SINGLE_TASK_SHARE)
     if slots > WorkerSettings().slots:
         needs["executor"] += f", each with `workers.slots` of at least {math.ceil(slots):,}"
+    partitions = cores("nats-server")
     needs["NATS"] = (
-        f"{cores('nats-server')} cores for each copy of the streams; "
-        f"{figure(calls_per_s * costs['appends'])} appends a second; "
-        f"{figure(calls_per_s / CALLS_A_TASK * _HOUR_S / 1e6)} million task ids for each hour kept"
+        f"{partitions} partitions; {_COPIES * partitions} cores for {_COPIES} copies, such as "
+        f"{max(partitions, _COPIES)} servers of {min(partitions, _COPIES)}; "
+        f"{figure(calls_per_s * costs['appends'] / partitions)} appends a second to each partition"
     )
     needs["PostgreSQL"] = (
         f"{cores('postgres')} cores; {figure(calls_per_s * costs['wal_bytes'] / 1e6)} MB of log a "
@@ -56,7 +57,7 @@ def _needs(costs, calls_per_s, fleet):
 def _ceilings(costs, calls_per_s, fleet):
     """The parts that more replicas do not widen, narrowest first."""
     serial_ms = {
-        ("One NATS cluster", "clusters"): costs["nats-server"],
+        ("One partition's leader", "partitions"): costs["nats-server"],
         ("Releasing one batch's rows", "batches at once"): costs["gateway"],
         ("Recording one batch's rows", "batches at once"): costs["recorder"] + costs["postgres"],
     }

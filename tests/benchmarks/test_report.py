@@ -17,7 +17,9 @@ def test_a_place_with_no_result_loses_its_old_figures():
 def test_replicas_follow_from_the_median_cost_of_a_call():
     rounds = {name: [1.0] for name in COSTS} | {"executor": [2.0, 3.0, 90.0]}
     fleet = Namespace(gpus=1000, calls_per_gpu_s=10, call_s=1, load=0.5)
-    assert "| executor | 60 replicas" in capacity.tables(rounds, fleet)["capacity"]
+    needs = capacity.tables(rounds, fleet)["capacity"]
+    assert "| executor | 60 replicas" in needs
+    assert "| NATS | 20 partitions; 60 cores" in needs
 
 
 def test_growth_during_an_outage_counts_even_if_it_is_given_back():
