@@ -4,6 +4,7 @@ import asyncio
 
 from baton.broker.jetstream import streams
 from baton.core import limits
+from baton.engine.batons import FORMAT
 from tests.support import tools
 from tests.support.model_server import last_text
 from tests.support.waiting import until
@@ -81,6 +82,12 @@ async def test_only_slow_side_effects_are_many_at_once(start_stack, monkeypatch,
 
 async def test_a_leg_ends_when_its_time_is_up(start_stack, monkeypatch):
     monkeypatch.setattr(limits, "LEG_S", 0)
+    assert await batons_for(await start_stack(tools=tools.MODULE), CHAIN) == len(CHAIN)
+
+
+async def test_a_baton_that_an_older_worker_could_take_anchors_nothing(start_stack, monkeypatch):
+    monkeypatch.setattr(limits, "LEG_S", 3600)
+    monkeypatch.setattr("baton.worker.leg.FORMAT", FORMAT + 1)
     assert await batons_for(await start_stack(tools=tools.MODULE), CHAIN) == len(CHAIN)
 
 

@@ -9,6 +9,7 @@ from baton.broker.jetstream.consumer import Delivered
 from baton.broker.mesh import Mesh
 from baton.broker.tasks.dead_letters import is_suspect
 from baton.core import limits
+from baton.engine.batons import FORMAT
 from baton.engine.effects import Clear
 from baton.engine.lanes import Lane
 from baton.engine.protocol import LocalHop
@@ -43,7 +44,9 @@ class Leg:
         self._deliveries = delivered.deliveries
         self._slot = slot
         self._lane = Lane.BATCH if slot.lane.is_batch else Lane.SINGLE
-        self._ends_at = 0 if is_suspect(delivered) else time.monotonic() + limits.LEG_S
+        # A baton of an older format may go next to an older worker, which knows no local claims.
+        may_anchor = baton.format == FORMAT and not is_suspect(delivered)
+        self._ends_at = time.monotonic() + limits.LEG_S if may_anchor else 0
         self._reserved: dict[bytes, Slot] = {}
         """The slots of branches that are being cleared, by their ids."""
         self.permit = Permit(owner.permits, slot.tenant, self._lane)
