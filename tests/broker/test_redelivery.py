@@ -28,6 +28,22 @@ async def test_a_message_that_comes_again_to_its_holder_is_not_worked_twice(nats
         await until(is_gone)
 
 
+async def test_messages_that_come_again_to_their_holder_use_up_none_of_its_pull(nats_server):
+    async with connect(nats_server.url) as bus:
+        await declare_streams(bus, NatsSettings())
+        consumer, received = Consumer(bus, HOPS, "stalled", ack_wait_s=0.05), []
+
+        async def came_often():
+            return (await list_consumers(bus, HOPS))[0]["delivered"]["consumer_seq"] > 4
+
+        async with consumer.delivering(received.append):
+            await bus.append(HOPS.subject("any"), b"held")
+            await consumer.want(2)
+            await until(came_often)
+            await bus.append(HOPS.subject("any"), b"new")
+            await until(lambda: len(received) == 2)
+
+
 async def test_erasing_a_ledger_does_not_lose_another_s_unrecorded_entry(nats_server):
     async with join_mesh(nats_server.url, Settings(), ()) as mesh:
         bus = mesh.bus

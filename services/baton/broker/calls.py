@@ -210,40 +210,47 @@ class _Answerer:
         if work is None or not work.inboxes:
             trace_context.task_id.set(call.origin.task_id)
             trace_context.follow(message.headers)
-            work = self._work[call.id] = _ActiveCall(asyncio.create_task(self._answer(call)))
+            work = self._work[call.id] = _ActiveCall(
+                asyncio.create_task(self._answer(call.id, [call]))
+            )
         work.inboxes.add(message.reply)
         address, _, token = message.reply.rpartition(".")
         self._clients.setdefault(address, _CallingProcess()).work[bytes.fromhex(token)] = work
 
-    async def _answer(self, call: Call) -> None:
-        work = self._work[call.id]
+    async def _answer(self, call_id: bytes, handed: list[Call]) -> None:
+        """The call is handed over in a list, so that no frame keeps it once it has been opened."""
+        work = self._work[call_id]
         try:
-            reply = (await self._reply_to(call)).SerializeToString()
+            reply = (await self._reply_to(call_id, handed)).SerializeToString()
         finally:
-            if self._work.get(call.id) is work:
-                del self._work[call.id]
+            if self._work.get(call_id) is work:
+                del self._work[call_id]
         for inbox in list(work.inboxes):
             address, _, token = inbox.rpartition(".")
             if client := self._clients.get(address):
                 client.work.pop(bytes.fromhex(token), None)
             await self._bus.send(inbox, reply)
 
-    async def _reply_to(self, call: Call) -> Reply:
+    async def _open(self, call: Call) -> Awaitable[Any]:
+        """Its work. That holds the request but once, since a great many may wait for long."""
+        method, handler = self._handlers[call.method]
+        data, origin = await retrying(self._payloads.get, call.id.hex(), call.request), Origin()
+        origin.CopyFrom(call.origin)  # A part of a message keeps the whole of it alive.
+        return handler(method.request.FromString(data), origin)
+
+    async def _reply_to(self, call_id: bytes, handed: list[Call]) -> Reply:
+        method = handed[0].method
         try:
-            method, handler = self._handlers[call.method]
-            request = method.request.FromString(
-                await retrying(self._payloads.get, call.id.hex(), call.request)
-            )
-            response = await handler(request, call.origin)
-            packed = await retrying(_pack, self._payloads, call.id, response.SerializeToString())
+            response = await (await self._open(handed.pop()))
+            packed = await retrying(_pack, self._payloads, call_id, response.SerializeToString())
             return Reply(response=packed)
         except BatonError as error:
             return Reply(
                 error=Error(code=error.code, message=error.message, traceback=error.traceback)
             )
         except Exception as error:
-            log.exception("a call failed", method=call.method)
-            message = f"{call.method} failed with {type(error).__name__}; see the service's log"
+            log.exception("a call failed", method=method)
+            message = f"{method} failed with {type(error).__name__}; see the service's log"
             return Reply(error=Error(code=Code.INTERNAL, message=message))
 
     async def beat(self) -> None:

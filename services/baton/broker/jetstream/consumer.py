@@ -102,6 +102,7 @@ class Consumer:
         self._inbox = bus.new_inbox()
         self._parts: dict[str, _Part] = {}
         """By the names of their streams."""
+        self._wanted = 0
         self._held: dict[int, Delivered] = {}
         self._config = {
             "durable_name": name,
@@ -120,8 +121,12 @@ class Consumer:
 
         async def on_message(message: Msg) -> None:
             # One with no reply address is a notice that a pull has ended.
-            if message.reply and (delivered := self._accept(message)):
+            if not message.reply:
+                return
+            if delivered := self._accept(message):
                 receive(delivered)
+            else:  # After a stall, thousands that are held may come again before anything new.
+                await self.want(self._wanted)
 
         await self.declare()
         async with self._bus.listen(self._inbox, on_message):
@@ -148,7 +153,7 @@ class Consumer:
         if self._partitions and len(self._parts) < self._partitions.count:
             await self.declare()
         now, parts = time.monotonic(), tuple(self._parts.values())
-        self.backlog = 0
+        self._wanted, self.backlog = count, 0
         for part in parts:
             part.forget_old_pulls(now)
             self.backlog += part.backlog
