@@ -19,6 +19,17 @@ try:
 finally:
     pathlib.Path("modules.json").write_text(json.dumps(list(sys.modules)))
 """
+INTERRUPTED = """
+import signal, baton.cli.main as program
+def build():
+    try:
+        signal.raise_signal(signal.SIGINT)
+    except KeyboardInterrupt:
+        raise RuntimeError("as from pydantic") from None
+signal.signal(signal.SIGINT, signal.default_int_handler)
+program.app = build
+program.main()
+"""
 SERVER = {f"baton.{name}" for name in (*SERVICES, "broker", "worker")} | {"aiohttp", "sqlalchemy"}
 LANGUAGE = {"baton.steps", "baton.workflows", "jinja2", "regex"}
 SELDOM_NEEDED = {
@@ -99,3 +110,8 @@ async def test_a_users_tools_can_import_whatever_was_left_out(folder):
     process = await folder.python("-c", program)
 
     assert (await process.communicate(), process.returncode) == ((b"", b""), 0)
+
+
+async def test_an_interrupted_import_shows_no_traceback(folder):
+    process = await folder.python("-c", INTERRUPTED)
+    assert (await process.communicate(), process.returncode) == ((b"", b""), 130)

@@ -1,7 +1,10 @@
 """The program, and how errors become messages and exit statuses."""
 
 import os
+import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -56,6 +59,25 @@ _BAD_USAGE = frozenset(
 )
 
 
+@contextmanager
+def _ending_quietly_if_interrupted() -> Iterator[None]:
+    """Most of a start is imports, in which pydantic makes Ctrl-C into an error of its own."""
+    is_interrupted = False
+
+    def interrupt(*_: object) -> None:
+        nonlocal is_interrupted
+        is_interrupted = True
+        raise KeyboardInterrupt
+
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        if is_interrupted:
+            sys.exit(128 + signal.SIGINT)
+
+
 def main() -> None:
     """Run the command on the command line."""
     # gRPC's fork handlers are for programs that use it after forking, and they fill the terminal.
@@ -63,9 +85,10 @@ def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     outlive_stderr()
     collect_seldom()
-    import_structlog()
     try:
-        app()
+        with _ending_quietly_if_interrupted():
+            import_structlog()
+            app()
     except BatonError as error:
         print(f"baton: {printable(error.message)}", file=sys.stderr)
         sys.exit(2 if error.code in _BAD_USAGE else 1)
