@@ -17,6 +17,7 @@ HURRIED = """
 def hurried(how: str):
     return eval(how)
 """
+IS_IN_LINE = "'line_worker' in ''.join(__import__('traceback').format_stack())"
 
 
 class Crowd:
@@ -50,12 +51,11 @@ async def crowd(tmp_path, monkeypatch):
 
 
 async def test_only_brief_calls_line_up(crowd, monkeypatch):
-    where = "'line_worker' in ''.join(__import__('traceback').format_stack())"
-    assert await (await crowd.around(where))
-    assert not await crowd.call(where), "a lone call has a worker of its own"
+    assert await (await crowd.around(IS_IN_LINE))
+    assert not await crowd.call(IS_IN_LINE), "a lone call has a worker of its own"
     assert await (await crowd.around("asyncio.sleep(0, 'awaited')")) == "awaited"
     monkeypatch.setattr(limits, "BRIEF_CALL_S", 0)
-    assert not await (await crowd.around(where))
+    assert not await (await crowd.around(IS_IN_LINE))
 
 
 async def test_a_call_that_goes_wrong_fails_alone(crowd):
@@ -96,3 +96,14 @@ async def test_a_call_that_is_cancelled_in_line_is_never_made(crowd, tmp_path):
     await asyncio.gather(first, ahead)
     await (await crowd.around("1"))
     assert (len(lines(tmp_path / "waiting")), lines(tmp_path / "late")) == (2, [])
+
+
+async def test_a_tool_that_is_only_sometimes_brief_is_not_kept_in_line(crowd, monkeypatch):
+    """Such as one with a cache. None of its calls is slow enough to hold up the line by itself."""
+    await (await crowd.around("1"))
+    missed = f"time.sleep(0.06) or {IS_IN_LINE}"
+    assert 0 < sum(await asyncio.gather(*(crowd.call(missed) for _ in range(24)))) <= 12
+
+    monkeypatch.setattr(limits, "BRIEF_CALL_S", 0.005)
+    await crowd.call("1")
+    assert not any(await asyncio.gather(*(crowd.call(IS_IN_LINE) for _ in range(3))))

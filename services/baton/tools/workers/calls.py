@@ -3,7 +3,6 @@
 import asyncio
 import contextvars
 import itertools
-import math
 import time
 from collections import deque
 from collections.abc import Callable
@@ -29,6 +28,8 @@ log = structlog.get_logger()
 _TICK_S = 0.01
 _CALLS_TIMED = 8
 """A tool is known by the quickest of these, since on a busy machine any may be held up."""
+_MEAN_LEEWAY = 5
+"""But one that is only sometimes brief, as when its cache has the answer, must not line up."""
 _SHARED_STOP_S = 2.0
 """Longer than a lone call has, since many may be stopping at once, and all pay for a kill."""
 
@@ -179,7 +180,7 @@ class WorkerTool:
         self.shares = is_async and self.spec.repeatable
         # Its time runs while it is in line, which a very short timeout could not spare.
         self._may_line_up = not (is_async or takes_context) and self.spec.timeout_s >= 1
-        self._worked_s = deque([math.inf], _CALLS_TIMED)
+        self._worked_s = deque[float](maxlen=_CALLS_TIMED)
         self._under_way = 0
 
     async def check(self, args: Json) -> None:
@@ -188,13 +189,16 @@ class WorkerTool:
     async def invoke(self, args: Json, context: ToolContext | None) -> Json:
         self._under_way += 1
         try:
-            is_brief = min(self._worked_s) < limits.BRIEF_CALL_S
-            if self._may_line_up and is_brief and self._under_way > 1:
+            if self._may_line_up and self._under_way > 1 and self._is_brief():
                 with suppress(Evicted):
                     return await self._in_line(args)
             return await self._request("call", args, context)
         finally:
             self._under_way -= 1
+
+    def _is_brief(self) -> bool:
+        worked_s, brief_s = self._worked_s, limits.BRIEF_CALL_S
+        return sum(worked_s) < len(worked_s) * brief_s * _MEAN_LEEWAY and min(worked_s) < brief_s
 
     async def _in_line(self, args: Json) -> Json:
         line = await self._lines.shared()

@@ -8,7 +8,6 @@ back has certainly not begun, and can be made elsewhere.
 
 import asyncio
 import itertools
-import math
 import os
 import socket
 import time
@@ -27,7 +26,7 @@ from baton.tools.workers.process_state import INTERRUPT
 _LONGEST = 128
 """Their tickets fit in the smallest of sockets' buffers."""
 _PATIENCE_S = 0.1
-"""How long calls wait behind one that has not ended."""
+"""A call that has waited this long to begin is made elsewhere."""
 
 
 class Line(Child):
@@ -42,7 +41,6 @@ class Line(Child):
         self._replies: dict[int, asyncio.Future[Json]] = {}
         """Of the calls that have been neither answered nor taken back, in order."""
         self._unsent: dict[int, bytes] = {}
-        self._moved_at = 0.0
         self._watching: asyncio.TimerHandle | None = None
         self._is_held_up = False
 
@@ -94,19 +92,20 @@ class Line(Child):
         if self._unsent:
             self._channel.write(b"".join(self._unsent.values()))
             self._issuing.sendall(b"".join(each.to_bytes(TICKET_BYTES) for each in self._unsent))
-            if len(self._replies) == len(self._unsent):
-                self._moved_at = time.monotonic()
             self._unsent.clear()
             self._watching = self._watching or self._loop.call_later(_PATIENCE_S, self._watch)
 
-    def _watch(self, moved_at: float = math.nan) -> None:
-        """It takes two looks, since after a busy spell replies may be waiting to be read."""
+    def _watch(self, seen: int = -1) -> None:
+        """`seen` was the last in line at the look before. It takes two, since after a busy spell
+        replies may be waiting to be read."""
         self._watching = None
-        if self._moved_at == moved_at:
+        if not self._replies:
+            return
+        if min(self._replies) <= seen:
             self._take_back()
             self._is_held_up = bool(self._replies)
-        elif self._replies:
-            self._watching = self._loop.call_later(_PATIENCE_S, self._watch, self._moved_at)
+        else:
+            self._watching = self._loop.call_later(_PATIENCE_S, self._watch, max(self._replies))
 
     def _take_back(self) -> set[int]:
         """Evict the calls that have not begun."""
@@ -141,7 +140,7 @@ class Line(Child):
         return True
 
     def _hear_more(self, kind: str, *details: Any) -> None:
-        self._moved_at, self._is_held_up = time.monotonic(), False
+        self._is_held_up = False
         settle(self._replies.pop(details[0]), (kind, *details[1:]))
 
     def _on_death(self, how: str) -> None:
