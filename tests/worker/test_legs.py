@@ -3,7 +3,7 @@
 import asyncio
 
 from baton.broker.jetstream import streams
-from baton.core import limits
+from baton.core import ids, limits
 from baton.engine.batons import FORMAT
 from tests.support import tools
 from tests.support.model_server import last_text
@@ -78,6 +78,43 @@ async def test_only_slow_side_effects_are_many_at_once(start_stack, monkeypatch,
         await stack.submit(payments("pay", book, 1, release=str(release)))
     await until(lambda: len(tools.marks(book)) == 5)
     release.touch()
+
+
+async def test_a_worker_that_is_stopping_claims_no_more(start_stack, monkeypatch, tmp_path):
+    """A call that it began only then could be cut short, and a person asked about it."""
+    monkeypatch.setattr(limits, "CLAIMS_AT_ONCE", 1)
+    monkeypatch.setattr(limits, "QUICK_CALL_S", 3600)
+    stack = await start_stack(services=["gateway"], tools=tools.MODULE, workers={"drain_s": 60})
+    leaving = await stack.start(["executor"])
+    book, release = tmp_path / "book", tmp_path / "release"
+    tasks = [await stack.submit(payments("pay", book, 1, release=str(release))) for _ in range(2)]
+    await until(lambda: tools.marks(book))
+    stopped = asyncio.ensure_future(leaving.stop())
+    await stack.start(["executor"])
+    try:
+        await until(lambda: len(tools.marks(book)) == 2)
+    finally:
+        release.touch()
+        await stopped
+    assert {(await stack.client.wait(task)).state for task in tasks} == {"succeeded"}
+    assert len(tools.marks(book)) == 2
+
+
+async def test_branches_that_must_wait_for_workers_are_not_claimed(
+    start_stack, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(limits, "CLAIMS_AT_ONCE", 1)
+    monkeypatch.setattr(limits, "TOOL_WORKERS", 3)
+    stack = await start_stack(tools=tools.MODULE)
+    await stack.running.mesh.continuity.checked()
+    book, release = tmp_path / "book", tmp_path / "release"
+    [step] = payments("pay", book, 1, release=str(release)).values()
+    task = await stack.submit({"pay": {**step, "each": str([0] * limits.MAX_LOCAL_HOPS)}})
+    await until(lambda: len(tools.marks(book)) == 3)
+    record = await stack.running.mesh.ledgers.read(ids.task_key(ids.DEFAULT_TENANT, task))
+    assert sum(bool(hop.claim) for hop in record.state.pending) == 3
+    release.touch()
+    assert (await stack.client.wait(task)).state == "succeeded"
 
 
 async def test_a_leg_ends_when_its_time_is_up(start_stack, monkeypatch):

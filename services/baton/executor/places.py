@@ -24,10 +24,10 @@ class Places:
         self._slots = Slots(count - spare, spare)
         self._reserved: dict[bytes, tuple[Slot, asyncio.TimerHandle]] = {}
 
-    @property
-    def are_plenty(self) -> bool:
-        """Whether a call will find one free once its claim has been committed."""
-        return self._slots.room("", Lane.BATCH) > 2 * limits.CLAIMS_AT_ONCE
+    def are_plenty(self, branches: int) -> bool:
+        """Whether that many calls will find them free once their claims have been committed,
+        though every other task that is claiming wants as many."""
+        return self._slots.room("", Lane.BATCH) > max(branches, 2) * limits.CLAIMS_AT_ONCE
 
     async def reserve(self, ctx: HopContext) -> None:
         """Wait for a place, and keep it for the hop while its claim is committed."""

@@ -62,12 +62,12 @@ class ToolCaller:
         self._sandbox = sandbox
         self._places = Places(toolbox.workers)
 
-    def readiness(self, tool: str) -> bool | None:
+    def readiness(self, tool: str, branches: int) -> bool | None:
         """See `leg.Readiness`."""
         spec = self._toolbox.specs.get(tool)
         if spec is None or not spec.side_effects:
             return None
-        may_wait = self._toolbox.needs_worker(tool) and not self._places.are_plenty
+        may_wait = self._toolbox.needs_worker(tool) and not self._places.are_plenty(branches)
         return None if may_wait else not spec.idempotent
 
     async def for_step(

@@ -18,8 +18,11 @@ from baton.worker.permits import Permit
 from baton.worker.runner import HopRunner
 from baton.worker.slots import Slot, Slots, current_slot
 
-Readiness = Callable[[str], bool | None]
-"""Whether a call of that tool needs a claim. None if it has no side effects, or must wait."""
+Readiness = Callable[[str, int], bool | None]
+"""Whether a call of that tool, in one of that many branches, needs a claim.
+
+None if it has no side effects, or must wait.
+"""
 
 
 class Owner(Protocol):
@@ -69,7 +72,7 @@ class Leg:
         mesh, header = self._owner.mesh, order.header
         cleared: dict[bytes, bool] = {}
         for hop in order.hops:
-            needs_claim = self._owner.readiness(hop.tool)
+            needs_claim = self._owner.readiness(hop.tool, len(order.hops))
             if needs_claim is None:
                 continue
             if (header.tenant, header.batch_id) in mesh.pauses or not mesh.continuity.is_checked:

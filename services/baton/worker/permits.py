@@ -28,7 +28,7 @@ class Permit:
         self._lapsing: asyncio.TimerHandle | None = None
 
     async def take(self) -> None:
-        """Wait for it, and keep it until told otherwise."""
+        """Wait for it, and keep it until told otherwise. Cancelled if the worker stops first."""
         self._keep()
         self._place = self._place or self._places.request(self._tenant, self._lane)
         await asyncio.shield(self._place.granted)

@@ -77,8 +77,9 @@ class _HopWorker:
         return len(hops) <= slots.room(tenant, lane) + 1 or self.feed.has_backlog
 
     async def drain(self, timeout_s: float) -> None:
-        """Hand back what has not started, and what does not finish in time."""
+        """Hand back what has not started or claimed, and what does not finish in time."""
         self.slots.close()
+        self.permits.close()
         if self._legs:
             await asyncio.wait(self._legs, timeout=timeout_s)
         for leg in self._legs:
@@ -171,7 +172,7 @@ async def working(
     service: str,
     perform: Performer,
     pools: Collection[str] = (DEFAULT_POOL,),
-    readiness: Readiness = lambda _: None,
+    readiness: Readiness = lambda *_: None,
 ) -> AsyncIterator[None]:
     """Perform a service's hops for the length of a block. Each pool has slots of its own.
 
