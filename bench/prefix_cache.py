@@ -7,21 +7,26 @@ sweep is 100%. The default is measured on a server that reports cached tokens, a
 declares its cache's size.
 
 Every run does the same work. It is timed from the start, learning included, until 95% of the calls
-are answered.
+are answered. `tests/support/cache_server.py` describes the server and the conversations.
 """
 
-import argparse
 import asyncio
+import itertools
+import multiprocessing
 import statistics
-import sys
 import zlib
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
+from bench.rig import results
+from bench.rig.servers import CORES
 from tests.inference.scheduling.simulation import model_on, simulated
 from tests.support.cache_server import CacheServer, agent, dialogue
 
 TIMED_SHARE = 0.95
-TARGET = 0.9
+TARGET = 90
+TELLS = {"nothing": "No limit", "hits": "Cached tokens", "size": "Size only"}
 MEAN_TOKENS = 5500
 ROWS_PER_FIT = 12
 LIMITS_PER_FIT = (0.45, 0.55, 0.62, 0.7, 0.78, 0.85, 1, 1.4, 4, 8)
@@ -32,6 +37,11 @@ class Case(NamedTuple):
     size: int
     tool_s: float
     replicas: int = 1
+
+    @property
+    def name(self):
+        work = "Dialogues" if self.work is dialogue else "Tool loops"
+        return f"{work}, {self.replicas} replicas" if self.replicas > 1 else work
 
     @property
     def fit(self):
@@ -87,29 +97,43 @@ async def admitted(case, tells, seed):
     return rate_of(server)
 
 
-def measure(case, seeds):
-    """Print a row of the table, and return the default's lower share."""
+def compare(case, seeds):
+    """The best hand-set rate and its limit, and admission's shares of that rate."""
 
     def mean(run, setting):
         return statistics.fmean(run(case, setting, seed) for seed in range(seeds))
 
     limits = {round(case.fit * factor) for factor in LIMITS_PER_FIT}
     best, limit = max((mean(hand_set, limit), limit) for limit in limits)
-    shares = [mean(admitted, tells) / best for tells in ("nothing", "hits", "size")]
-    work = case.work.__name__ + (f", {case.replicas} replicas" if case.replicas > 1 else "")
-    cells = work, f"{case.size:,}", case.tool_s, f"{best:.1f} at {limit}"
-    print("|", " | ".join([*map(str, cells), *(f"{s:.0%}" for s in shares)]), "|", flush=True)
-    return min(shares[1:])
+    shares = {tells: mean(admitted, tells) / best for tells in TELLS}
+    results.progress(f"{case.name}, {case.size:,}, {case.tool_s} s: {shares}")
+    return {"best": best, "limit": limit, **shares}
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--seeds", type=int, default=1, help="how many runs to average")
-    options = parser.parse_args()
-    print("| Work | Cache | Tool, s | Best hand-set, calls/s | No limit | Hits | Size only |")
-    if min(measure(case, options.seeds) for case in CASES) < TARGET:
-        sys.exit(f"The default fell short of {TARGET:.0%}")
+def result_of(found):
+    """`found` has what `compare` gave for each case."""
+    rows, shares = [], defaultdict(list)
+    for case, figures in found.items():
+        best = f"{figures['best']:.1f} at {figures['limit']}"
+        rows.append(
+            [case.name, f"{case.size:,}", case.tool_s, best, *(f"{figures[t]:.0%}" for t in TELLS)]
+        )
+        shares[case.name] += figures["hits"], figures["size"]
+    header = "Work", "Cache, tokens", "Tool, s", "Best hand-set, calls/s at rows", *TELLS.values()
+    verdicts = [
+        results.verdict(
+            f"{name}: worst share of the best hand-set rate, %", 100 * min(each), "at least", TARGET
+        )
+        for name, each in shares.items()
+    ]
+    return results.Result({"prefix_cache": results.table(header, rows)}, verdicts)
+
+
+async def measure(options):
+    with ProcessPoolExecutor(CORES, multiprocessing.get_context("spawn")) as pool:
+        figures = pool.map(compare, CASES, itertools.repeat(options.seeds))
+        return result_of(dict(zip(CASES, figures, strict=True)))
 
 
 if __name__ == "__main__":
-    main()
+    results.run("prefix-cache", measure, results.flags(__doc__, seeds=(1, "runs to average")))

@@ -5,11 +5,9 @@ counts of cached tokens from admission. The share of tokens read afresh is the f
 least on what else the machine is doing.
 """
 
-import argparse
 import asyncio
 import random
 import subprocess
-import time
 from contextlib import suppress
 from dataclasses import replace
 
@@ -20,12 +18,14 @@ from baton.inference.backend import Prompt
 from baton.inference.backends.local.weights import prepare_gguf
 from baton.inference.backends.openai.backend import OpenAIBackend
 from baton.v1.chat_pb2 import Message
+from bench.rig import results
 from tests.inference.asking import SMALL_MODEL
 from tests.inference.backends.openai.test_llama_server import PROGRAM
 from tests.inference.scheduling.simulation import model_on
 from tests.support.cache_server import row
 from tests.support.waiting import free_port
 
+NO_LIMIT = "No limit"
 WORDS = ("red", "green", "house", "river", "stone", "bread", "light", "horse", "paper", "window")
 # Without the marks of roles, each turn is short enough for one thread.
 BARE_TEMPLATE = "{% for message in messages %} {{ message.content }}{% endfor %}"
@@ -60,13 +60,13 @@ async def run(name, options):
     command = [PROGRAM, "--model", prepare_gguf(SMALL_MODEL), *flags.split()]
     command += "--jinja", "--chat-template", BARE_TEMPLATE
     backend = Counting(f"http://127.0.0.1:{port}/v1", "small")
-    backend.hides_hits, model = name == "no-limit", model_on(backend)
+    backend.hides_hits, model = name == NO_LIMIT, model_on(backend)
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
             await model.generate(
                 Prompt([Message(role="user", content="Hi")], params=PARAMS), row(-1)
             )
-            began, process = time.monotonic(), psutil.Process(server.pid)
+            process = psutil.Process(server.pid)
             cpu_before_s, backend.read = sum(process.cpu_times()[:2]), ()
             with suppress(TimeoutError):
                 async with asyncio.timeout(options.seconds):
@@ -74,13 +74,8 @@ async def run(name, options):
                         *(converse(model, n, options) for n in range(options.rows))
                     )
             cpu_s, calls = sum(process.cpu_times()[:2]) - cpu_before_s, len(backend.read)
-            print(
-                f"{name}: {calls} calls in {time.monotonic() - began:.0f} s, with "
-                f"{1000 * cpu_s / calls:.0f} ms of the server's CPU each. Read afresh: "
-                f"{afresh(backend.read):.0%}, and {afresh(backend.read[calls // 2 :]):.0%} "
-                "in the second half",
-                flush=True,
-            )
+            shares = (f"{afresh(backend.read[first:]):.0%}" for first in (0, calls // 2))
+            return [name, calls, *shares, results.figure(1000 * cpu_s / calls)]
         finally:
             server.kill()
             await model.close()
@@ -90,20 +85,27 @@ def afresh(read):
     return sum(new for _, new in read) / sum(tokens for tokens, _ in read)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--only", nargs="+", default=["no-limit", "default"])
-    parser.add_argument("--seconds", type=float, help="stop each run after so long")
-    parser.add_argument("--rows", type=int, default=10)
-    parser.add_argument("--turns", type=int, default=12)
-    parser.add_argument("--words", type=int, default=24, help="in each opening")
-    parser.add_argument("--tool-s", type=float, default=0.1)
-    parser.add_argument("--mib", type=int, default=4, help="the size of the server's cache")
-    options = parser.parse_args()
+async def measure(options):
     limits.MODEL_FIRST_ANSWER_S = 60  # The first call waits for the server to start.
-    for name in options.only:
-        asyncio.run(run(name, options))
+    header = (
+        "",
+        "Calls",
+        "Prompt tokens read afresh",
+        "In the second half",
+        "Server's CPU-ms a call",
+    )
+    rows = [await run(name, options) for name in (NO_LIMIT, "Default")]
+    return results.Result({"prefix_cache_llama": results.table(header, rows)}, [])
 
 
 if __name__ == "__main__":
-    main()
+    parser = results.flags(
+        __doc__,
+        seconds=(120.0, "after which a run is stopped"),
+        rows=(10, "conversations"),
+        turns=(12, "in each"),
+        words=(24, "in each opening"),
+        tool_s=(0.1, "between turns"),
+        mib=(4, "the size of the server's cache"),
+    )
+    results.run("prefix-cache-llama", measure, parser)

@@ -13,6 +13,8 @@ README = CHECKOUT / "README.md"
 ORDER = (
     "peers",
     "busy",
+    "prefix-cache",
+    "prefix-cache-llama",
     "fairness",
     "waiting",
     "finished",

@@ -73,18 +73,24 @@ async def test_each_turn_of_any_loop_reaches_the_replica_that_knows_it(start_sta
         [tool], length = body.get("tools") or [None], len(body["messages"])
         return Reply(tool_calls=[(tool["function"]["name"], {})]) if tool and length < 9 else "Hm."
 
-    known = []
-    monkeypatch.setattr(CacheBudget, "note_reuse", lambda self, reuse, *_: known.append(reuse))
+    known, replicas = [], []
+
+    def note_reuse(budget, reuse, *_):
+        known.append(reuse)
+        replicas.append(budget)
+
+    monkeypatch.setattr(CacheBudget, "note_reuse", note_reuse)
     services = ["gateway", "recorder", "executor", "inference"]
     stack = await start_stack(script, services=services, tools=ToolSettings().with_caller(chat))
     await asyncio.gather(stack.start(["inference"]), stack.start(["inference"]))
     await until(lambda: stack.running.mesh.peers("inference") == 3)
-    speakers = {"a": {"system": "You are A."}, "b": {"system": "You are B."}}
+    speakers = {name: {"system": f"You are {name}."} for name in "abcde"}
 
     await stack.run({"loop": {"prompt": "Look.", "tools": ["*.look"]}})
     assert [each.kept_seat for each in known] == [True] * 4
-    await stack.run({"talk": {"dialogue": {"speakers": speakers, "max_turns": 10}}})
+    await stack.run({"talk": {"dialogue": {"speakers": speakers, "max_turns": 13}}})
     assert len(known) == 4 + 8
+    assert len(set(replicas[4:])) == 1
     await stack.client.wait(await stack.client.submit(workflow=chat))
     assert len(known) == 4 + 8 + 4
 

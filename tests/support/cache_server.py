@@ -141,7 +141,8 @@ async def agent(pick_model, number, tool_s, seed=0):
 async def dialogue(pick_model, number, pause_s, seed=0):
     """Two speakers with no tools, so nothing shows which turn is the last."""
     names = [f"{speaker} {seed} {number}" for speaker in "ab"]
-    speakers = [Conversation(pick_model(name), name, row(number), tools=()) for name in names]
+    model = pick_model(f"{seed} {number}")
+    speakers = [Conversation(model, name, row(number), tools=()) for name in names]
     for _ in range(speakers[0].draw.randint(6, 12)):
         for speaker in speakers:
             await speaker.turn()

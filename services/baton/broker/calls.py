@@ -145,7 +145,7 @@ class CallClient:
         )
         if not method.affinity or self._peers.count(method.service) < 2:
             return call, None
-        alike = origin.task_key.encode() + method.affinity(request)
+        alike = origin.task_key.encode() + method.affinity(request, origin)
         return call, self._peers.choose(method.service, ids.digest(alike))
 
     async def _send(self, service: str, replica: str | None, call: Call) -> Posted:

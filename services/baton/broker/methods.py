@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 from google.protobuf.message import Message
 
 from baton.mesh.v1 import inference_pb2, memory_pb2, scoring_pb2
+from baton.mesh.v1.call_pb2 import Origin
 from baton.v1 import memory_service_pb2 as public
 from baton.v1.workflow_service_pb2 import GetWorkflowRequest, Workflow
 
@@ -23,18 +24,23 @@ class Method(Generic[Request, Response]):
     name: str
     request: type[Request]
     response: type[Response]
-    affinity: Callable[[Request], bytes] | None = None
+    affinity: Callable[[Request, Origin], bytes] | None = None
     """A task's calls that agree in this go to one replica, for as long as that answers."""
 
 
-def _opening(request: inference_pb2.GenerateRequest) -> bytes:
-    """What every turn of a conversation shares, so that one replica keeps count of it."""
+def _thread(request: inference_pb2.GenerateRequest, origin: Origin) -> bytes:
+    """What every turn of a conversation shares, so that one replica keeps count of it.
+
+    A dialogue's speakers stay together, since a seat is no use to one while another waits.
+    """
+    if (about := origin.label.delta).speaker:
+        return about.step.encode()
     opening = takewhile(lambda message: message.role != "assistant", request.messages)
     return " ".join([request.position, *(message.content for message in opening)]).encode()
 
 
 GENERATE = Method(
-    "inference", "generate", inference_pb2.GenerateRequest, inference_pb2.GenerateResponse, _opening
+    "inference", "generate", inference_pb2.GenerateRequest, inference_pb2.GenerateResponse, _thread
 )
 EMBED = Method("inference", "embed", inference_pb2.EmbedRequest, inference_pb2.EmbedResponse)
 RERANK = Method("inference", "rerank", inference_pb2.RerankRequest, inference_pb2.RerankResponse)

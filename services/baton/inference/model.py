@@ -93,7 +93,8 @@ class Model:
         first_setback_at = last_setback_at = math.inf
         strikes = 0
         while True:
-            turn = Turn(prompt, requester, self._usual_output_tokens)
+            is_retry = first_setback_at < math.inf
+            turn = Turn(prompt, requester, self._usual_output_tokens, is_retry=is_retry)
             async with requester.waiting():
                 endpoint = await self._admission.acquire(turn)
             if endpoint is None:

@@ -5,8 +5,9 @@ from dataclasses import replace
 import pytest
 
 from baton.inference.backend import Completion, Unreachable
+from baton.inference.scheduling.cache_budget import CacheBudget
 from tests.inference.scheduling.simulation import model_on, now, simulated
-from tests.support.cache_server import CacheServer, Conversation, agent, dialogue, row
+from tests.support.cache_server import CacheServer, Conversation, agent, dialogue, message, row
 
 SMALL = 64_000
 """It holds about ten conversations."""
@@ -112,6 +113,41 @@ async def test_a_conversation_that_stays_away_loses_its_seat_and_can_come_back()
 
 
 @simulated
+async def test_a_dialogue_that_has_ended_gives_up_its_seats_at_once():
+    model = model_on(CacheServer(SMALL))
+    for number in range(2):
+        await dialogue(lambda _: model, number, 0)
+        assert seats_of(model).seated == 2
+        await asyncio.sleep(1)
+        assert seats_of(model).seated == 0
+
+
+@simulated
+async def test_quick_tools_cost_another_tenants_slow_ones_no_seat():
+    model = model_on(CacheServer(SMALL))
+    await Conversation(model, "quick", row(0, "quick")).use_tools(0, 10)
+    await Conversation(model, "slow", row(0, "slow")).turn(calls_tool=True)
+    await asyncio.sleep(5)
+    await Conversation(model, "other", row(1), tools=()).turn()
+    assert seats_of(model).seated == 1
+
+
+@simulated
+async def test_an_aside_does_not_hide_the_next_turn_or_take_a_second_seat(monkeypatch):
+    known = []
+    monkeypatch.setattr(CacheBudget, "note_reuse", lambda _, reuse, *__: known.append(reuse))
+    model = model_on(CacheServer(SMALL))
+    speaker, aside = (Conversation(model, "a", row(0), tools=()) for _ in range(2))
+    for _ in range(4):
+        await speaker.turn()
+        aside.messages = [*speaker.messages[:-1], message("user", 10, "Take a note.")]
+        await aside.turn()
+    assert len(known) == 7
+    assert known[-2].prefix == known[-3].prefix, "the aside itself is no part of the next turn"
+    assert seats_of(model).seated == 1
+
+
+@simulated
 async def test_a_tools_own_calls_do_not_wait_for_its_conversations_seat():
     model = bounded(CacheServer(SMALL), 1)
     item = replace(row(0), position="0.7")
@@ -154,3 +190,7 @@ async def test_parked_calls_leave_an_endpoint_that_fails():
     failing.generate = refuse
     await batch
     assert [each.conversations.parked for each in model.endpoints] == [0, 0]
+    for number in range(100, 104):
+        await asyncio.sleep(10)
+        async with asyncio.timeout(10):  # A lone call is the probe once at most.
+            await Conversation(model, str(number), row(number)).turn()

@@ -131,12 +131,13 @@ class Admission:
 
     def _choose(self, now: float) -> tuple[Endpoint, Waiter, Endpoint] | None:
         """The most deserving call that can go now, between its home and where it goes."""
-        free = [endpoint for endpoint in self._queues if endpoint.has_room(now)]
-        if not free:
+        with_room = [endpoint for endpoint in self._queues if endpoint.has_room(now)]
+        if not with_room:
             return None
         heads = {home: head for home, queue in self._queues.items() if (head := queue.head())}
         urgency = {home: (self._shares.rank(h.tenant), h.batch) for home, h in heads.items()}
         for home in sorted(heads, key=lambda home: (urgency[home], heads[home])):
+            free = self._fit_for(heads[home].turn, with_room)
             # An unhealthy endpoint is home to no new call, so it takes its probes from the others.
             if probed := next((each for each in free if not each.healthy), None):
                 return home, heads[home], probed
@@ -153,6 +154,12 @@ class Admission:
                 if stuck or may_go:
                     return home, heads[home], other
         return None
+
+    def _fit_for(self, turn: Turn, endpoints: list[Endpoint]) -> list[Endpoint]:
+        """A retry comes back just as a probe is due, so it could be the probe every time."""
+        if turn.is_retry and any(each.healthy for each in self._queues):
+            return [each for each in endpoints if each.healthy]
+        return endpoints
 
     def _sweep(self) -> None:
         """Cancelled calls stay in their heaps until they reach the top, or outnumber the rest."""

@@ -23,7 +23,7 @@ _MIN_TURNS, _EVIDENCE = 16, 256
 # The share of a prefix that makes a hit. Servers cache whole blocks.
 _KEPT = 0.9
 # Shares of turns that miss.
-_THRASHING, _TOLERATED = 0.3, 0.05
+_THRASHING, _TOLERATED = 0.3, 0.03
 # The budget, as a share of the cache's size. It moves slowly, since a conversation that is let in
 # now is at its longest many rounds later.
 _LEAST_FILL, _FIRST_FILL, _MOST_FILL = 0.25, 0.9, 2.0
@@ -136,25 +136,24 @@ class CacheBudget:
         if self.tokens and this.is_binding and calls_forgone > max(_FORGONE, this.calls):
             self._lift()
 
-    def note_reuse(self, reuse: Reuse, seats: int, taken: float) -> bool:
-        """For the call just noted, with the seats and their tokens. True if that ends a round."""
+    def note_reuse(self, reuse: Reuse, seats: int, taken: float) -> None:
+        """For the call just noted, with the seats and their tokens."""
         if (missed := self._has_missed(reuse)) is None:
-            return False
+            return
         self._latest.append((reuse.distance, missed))
         (self._misses if missed else self._hits).append(reuse.distance)
         if self.tokens and not reuse.kept_seat:  # No budget would have saved it.
-            return False
+            return
         this = self._round
         this.turns += 1
         this.misses += missed
         if this.turns < max(_MIN_TURNS, seats):
-            return False
+            return
         self._round = _Round(this.ended_at, this.ended_at)
         if self.tokens is None:
             self._watch(this, taken)
         else:
             self._steer(this, self.tokens)
-        return True
 
     def _has_missed(self, reuse: Reuse) -> bool | None:
         # Some servers leave out a count of 0.
@@ -186,7 +185,9 @@ class CacheBudget:
 
     def _steer(self, this: _Round, tokens: float) -> None:
         """Follow the cache's size, and judge the budget once it has found that."""
-        size = self._cache_size()
+        size, spare = self._cache_size(), _TOLERATED - this.misses / this.turns
+        if spare >= 0 and self._reports_hits:  # Near hits are no sign that the cache has shrunk.
+            size = max(size, tokens / self._fill)
         if self._fill * size > _STILL_GROWING * tokens:
             self._rounds.clear()
         elif this.is_binding and not this.is_thrashing:
@@ -198,9 +199,8 @@ class CacheBudget:
                 return
             if gain > 1 + doubt and len(self._rounds) == _TRIAL:
                 self._pause = _FIRST_PAUSE
-        change = _GAIN * (_TOLERATED - this.misses / this.turns)
-        if change < 0 or this.is_binding:
-            self._fill = min(max(self._fill * (1 + change), _LEAST_FILL), _MOST_FILL)
+        if spare < 0 or this.is_binding:
+            self._fill = min(max(self._fill * (1 + _GAIN * spare), _LEAST_FILL), _MOST_FILL)
         self.tokens = self._fill * size
 
     def _lift(self) -> None:

@@ -5,66 +5,41 @@ would need another is parked, and goes back to its queue when one is free. Until
 seats are only counted. Single calls need none.
 
 Nobody waits for a seat that is held by something that waits for them. A call whose family has a
-seat is given another, and a seat is lost by staying away much longer than is usual.
+seat is given another, and a seat is lost once its conversation, or its whole family, has stayed
+away much longer than is usual.
 """
 
 import math
-import statistics
-from collections import Counter, deque
+from collections import Counter
 from dataclasses import dataclass
-from typing import TypeVar
 
 from cachetools import LRUCache
 
 from baton.core.shares import Shares
 from baton.inference.backend import Completion
 from baton.inference.scheduling.cache_budget import CacheBudget, Call, Reuse
-from baton.inference.scheduling.recency import Recency
-from baton.inference.scheduling.turns import Queue, Turn, Waiter
+from baton.inference.scheduling.habits import MAX_AWAY_S, MEMORY, Habit
+from baton.inference.scheduling.recency import Claim, Recency
+from baton.inference.scheduling.turns import Family, Queue, Turn, Waiter
 from baton.inference.tokens import Tokens
 
-_Key = TypeVar("_Key")
-
-_PATIENCE = 4
-"""In median absences."""
-_MIN_AWAY_S, _FIRST_AWAY_S, _MAX_AWAY_S = 0.5, 10.0, 60.0
-_ABSENCES = 31
 _FAMILY_SEATS = 4
 """More than these are a fan-out, whose branches wait in line."""
 _OVERDRAFT = 1.15
 _ROUNDS_AT_FRONT = 32
 """The call that has been parked longest sits out at most so many turns of each seat."""
-_OFTEN = 0.25
 _LEAST_OWN = 0.1
 """Of a prompt, since a preamble's tokens are only estimated."""
 _KINDS = 4096
-_MEMORY = 200
-"""In calls, for averages."""
-
-
-@dataclass(slots=True)
-class _Habit:
-    """How often some kind of answer is followed by another turn."""
-
-    answers: float = 0.0
-    continued: float = 0.0
-
-    @property
-    def goes_on(self) -> bool:
-        return self.continued > _OFTEN * self.answers
-
-    def note_answer(self) -> None:
-        self.answers += 1 - self.answers / _MEMORY
-        self.continued -= self.continued / _MEMORY
 
 
 @dataclass(slots=True)
 class _Answered:
     """A call that a later one may continue."""
 
+    began_at: float
     at: float
-    read: int
-    habit: _Habit
+    habit: Habit
     seated: Turn | None
 
 
@@ -73,9 +48,9 @@ class _Visit:
     """A call that waits or runs here."""
 
     needs_seat: bool
-    earlier: tuple[int, _Answered] | None = None
-    """With its stamp in `Recency`."""
+    earlier: Claim[_Answered] | None = None
     kept_seat: bool = False
+    began_at: float = 0.0
     is_early: bool = False
     distance: float | None = None
     tokens: float = 0.0
@@ -90,7 +65,7 @@ class Conversations:
         self._recency = Recency[_Answered]()
         self._visits: dict[Turn, _Visit] = {}
         self._running_tokens = 0.0
-        self._habits = LRUCache[tuple[str, str, bool, bool], _Habit](_KINDS)
+        self._habits = LRUCache[tuple[str, str, bool, bool], Habit](_KINDS)
         self._preambles = LRUCache[int, str](_KINDS)
         """The task that each first came from."""
         self._seats: dict[Turn, float] = {}
@@ -101,12 +76,15 @@ class Conversations:
         """The seats of a family."""
         self._shares = Shares()
         self._lanes = Counter[tuple[str, bool]]()
-        self._families = Counter[tuple[str, ...]]()
+        self._families: dict[Family, set[Turn]] = {}
+        """The seats of each that has any."""
         self._away: dict[Turn, float] = {}
-        """Since when, longest first."""
-        self._absences = deque[float](maxlen=_ABSENCES)
+        """Until when each keeps its seat."""
+        self._silent: dict[Family, _Answered] = {}
+        """Those whose conversations are all away, with their last answers."""
+        self._look_at = math.inf
+        """No seat is lost before this."""
         self._cut_at = -math.inf
-        self._patience_s = _FIRST_AWAY_S
         self._line = Queue(self._shares)
         self._parked: dict[Turn, Waiter] = {}
         """Longest first."""
@@ -122,28 +100,30 @@ class Conversations:
 
     @property
     def next_vacancy_at(self) -> float | None:
-        """When a seat that somebody wants will be lost, if its holder stays away."""
-        if not (self._parked and self._away):
-            return None
-        return next(iter(self._away.values())) + self._patience_s
+        """When a seat may next be lost, if its holder stays away."""
+        return self._look_at if self._away else None
 
     def arrive(self, turn: Turn, now: float) -> None:
         """Take note of a call, which must `leave`. It has its conversation's seat, if any."""
         earlier = self._recency.claim(turn.continues)
         self._visits[turn] = visit = _Visit(bool(earlier or turn.has_tools), earlier)
+        last = self._silent.pop(turn.family, None)
+        if earlier and turn.family not in self._families:  # It has outstayed its seats.
+            last = earlier.entry
+        if last and last.at >= self._cut_at:
+            last.habit.silence.note(now - last.at)
         if earlier is None:
             return
-        stamp, answered = earlier
+        answered = earlier.entry
         answered.habit.continued += 1
-        if (away_s := now - answered.at) > _MAX_AWAY_S:  # A cache may expire with time alone.
-            self._recency.remove(stamp)
+        if (away_s := now - answered.at) > MAX_AWAY_S:  # A cache may expire with time alone.
+            self._recency.remove(earlier.stamp)
             visit.earlier = None
-        elif answered.at >= self._cut_at:
-            self._absences.append(away_s)
-            patience_s = _PATIENCE * statistics.median_high(self._absences)
-            self._patience_s = min(max(patience_s, _MIN_AWAY_S), _MAX_AWAY_S)
+        if answered.at >= self._cut_at:
+            answered.habit.absence.note(away_s)
         if answered.seated in self._seats:
-            visit.kept_seat = True
+            # What was under way before the cut still crowds the cache, and is no fault of it.
+            visit.kept_seat = answered.began_at >= self._cut_at
             self._seat(turn, self._unseat(answered.seated))
 
     def is_bound(self, turn: Turn) -> bool:
@@ -153,7 +133,7 @@ class Conversations:
     def must_wait(self, turn: Turn) -> bool:
         if not self.is_bound(turn) or turn in self._seats:
             return False
-        if 0 < self._families[turn.family] < _FAMILY_SEATS:
+        if 0 < len(self._families.get(turn.family, ())) < _FAMILY_SEATS:
             return False
         return bool(self._parked) or not self._has_room_for(turn)
 
@@ -164,11 +144,8 @@ class Conversations:
 
     def unpark(self, now: float, *, everyone: bool = False) -> list[Waiter]:
         """The parked calls that may now go on."""
-        while self._away:
-            turn, since = next(iter(self._away.items()))
-            if now < since + self._patience_s:
-                break
-            self._unseat(turn)
+        if now >= self._look_at:
+            self._unseat_absent(now)
         if not self._parked:
             return []
         if everyone or self.budget.tokens is None:
@@ -185,10 +162,10 @@ class Conversations:
 
     def start(self, turn: Turn, now: float) -> None:
         visit = self._visits[turn]
-        visit.is_early = self.budget.note_start(now)
+        visit.began_at, visit.is_early = now, self.budget.note_start(now)
         visit.tokens = self._own(turn, turn.read)
         if visit.earlier:
-            counted, since = self._recency.remove(visit.earlier[0])
+            counted, since = self._recency.remove(visit.earlier.stamp)
             visit.tokens = counted or visit.tokens
             visit.distance = since + self._running_tokens + visit.tokens
         self._running_tokens += visit.tokens
@@ -206,28 +183,32 @@ class Conversations:
         habit = self._habit(turn, called=bool(completion.tool_calls))
         stays = turn in self._seats and (completion.tool_calls or habit.goes_on)
         habit.note_answer()
-        answered = _Answered(now, read, habit, turn if stays else None)
-        self._recency.add(turn.fingerprint, answered, size)
+        answered = _Answered(visit.began_at, now, habit, turn if stays else None)
+        prefixes = {turn.fingerprint: read}
+        if turn.continues and visit.earlier:  # If this was an aside, the next turn skips it.
+            prefixes[turn.continues] = visit.earlier.prefix
+        self._recency.add(prefixes, answered, size)
         if not visit.needs_seat:
             return
         self._turns_sat_out += bool(self._parked)
         self._turns += 1
-        weight, kin = 1 / min(self._turns, _MEMORY), self._families[turn.family]
+        weight, kin = 1 / min(self._turns, MEMORY), len(self._families.get(turn.family, ()))
         self._usual_tokens += weight * (size - self._usual_tokens)
         if kin:
             self._usual_kin += weight * (min(kin, _FAMILY_SEATS) - self._usual_kin)
         if stays:
             self._unseat(turn)
             self._seat(turn, size)
-            self._away[turn] = now
+            self._note_away(turn, answered)
         if visit.earlier and visit.distance:
-            prefix = visit.earlier[1].read
+            prefix = visit.earlier.prefix
             reuse = Reuse(visit.distance, prefix, completion.cached_tokens, visit.kept_seat)
             was_unbounded = self.budget.tokens is None
-            if self.budget.note_reuse(reuse, self.seated, self._taken) and self.budget.tokens:
-                if was_unbounded:
-                    self._start_afresh(now)
-                self._shed(self.budget.tokens)
+            self.budget.note_reuse(reuse, self.seated, self._taken)
+            if was_unbounded and self.budget.tokens:
+                self._start_afresh(now)
+        if self.budget.tokens:
+            self._shed(self.budget.tokens)
 
     def leave(self, turn: Turn) -> None:
         """The call has ended, however it did, or has gone to another endpoint."""
@@ -244,10 +225,10 @@ class Conversations:
             visit.needs_seat = self._habit(turn, called=False).goes_on
         return visit.needs_seat
 
-    def _habit(self, turn: Turn, *, called: bool) -> _Habit:
+    def _habit(self, turn: Turn, *, called: bool) -> Habit:
         kind = turn.requester.tenant, turn.requester.batch_id, turn.has_tools, called
         if (habit := self._habits.get(kind)) is None:
-            habit = self._habits[kind] = _Habit()
+            habit = self._habits[kind] = Habit()
         return habit
 
     def _own(self, turn: Turn, tokens: float) -> float:
@@ -257,11 +238,31 @@ class Conversations:
             return tokens
         return max(tokens - shared, _LEAST_OWN * tokens)
 
-    def _has_room_for(self, turn: Turn) -> bool:
-        """Leaving some for the other speakers of dialogues that have only begun."""
+    def _note_away(self, turn: Turn, answered: _Answered) -> None:
+        self._away[turn] = answered.at + answered.habit.absence.seconds
+        if all(each in self._away for each in self._families[turn.family]):
+            self._silent[turn.family] = answered
+        self._look_at = min(self._look_at, self._kept_until(turn))
+
+    def _kept_until(self, turn: Turn) -> float:
+        if last := self._silent.get(turn.family):
+            return min(self._away[turn], last.at + last.habit.silence.seconds)
+        return self._away[turn]
+
+    def _unseat_absent(self, now: float) -> None:
+        for turn in [each for each in self._away if self._kept_until(each) <= now]:
+            self._unseat(turn)
+        self._look_at = min(map(self._kept_until, self._away), default=math.inf)
+
+    @property
+    def _promised(self) -> float:
+        """The seats' tokens, and those of the speakers that seated dialogues have yet to hear."""
         to_come = max(self._usual_kin * len(self._families) - len(self._seats), 0)
+        return self._taken + to_come * self._usual_tokens
+
+    def _has_room_for(self, turn: Turn) -> bool:
         own = max(self._own(turn, turn.read), self._usual_kin * self._usual_tokens)
-        wanted = self._taken + to_come * self._usual_tokens + own / 2
+        wanted = self._promised + own / 2
         return not self._seats or wanted <= (self.budget.tokens or wanted)
 
     def _call_in(self, waiter: Waiter) -> Waiter:
@@ -284,20 +285,21 @@ class Conversations:
 
     def _start_afresh(self, now: float) -> None:
         """Absences were long while the server was swamped, and some of the absent have ended."""
-        self._absences.clear()
-        self._cut_at, self._patience_s = now, _FIRST_AWAY_S
-        for turn, since in list(self._away.items()):
-            if since < now:
-                self._unseat(turn)
+        self._cut_at = now
+        for habit in self._habits.values():
+            habit.forget_waits()
+        for turn in list(self._away):
+            self._unseat(turn)
 
     def _shed(self, budget: float) -> None:
         """After a cut, or if conversations have outgrown the budget, the newest have to wait."""
-        if self._taken <= _OVERDRAFT * budget:
+        # The last to be seated need only half fit, and must not be put out again for that.
+        if self._promised <= _OVERDRAFT * budget + self._usual_kin * self._usual_tokens / 2:
             return
         held: dict[str, list[Turn]] = {}
         for turn in sorted(self._seats, key=_seniority):
             held.setdefault(turn.requester.tenant, []).append(turn)
-        while self._taken > budget and len(self._seats) > 1:
+        while self._promised > budget and len(self._seats) > 1:
             self._unseat(held[self._richest()].pop())
 
     def _richest(self) -> str:
@@ -312,23 +314,23 @@ class Conversations:
         self._taken += self._seats[turn]
         self._shares.take(turn.requester.tenant)
         self._lanes[turn.requester.tenant, turn.requester.batch] += 1
-        self._families[turn.family] += 1
+        self._families.setdefault(turn.family, set()).add(turn)
 
     def _unseat(self, turn: Turn) -> float:
         tokens = self._seats.pop(turn)
         self._taken -= tokens
         self._away.pop(turn, None)
         self._shares.give_back(turn.requester.tenant)
-        _count_down(self._lanes, (turn.requester.tenant, turn.requester.batch))
-        _count_down(self._families, turn.family)
+        lane, family = (turn.requester.tenant, turn.requester.batch), turn.family
+        self._lanes[lane] -= 1
+        if not self._lanes[lane]:
+            del self._lanes[lane]
+        self._families[family].remove(turn)
+        if not self._families[family]:
+            del self._families[family]
+            self._silent.pop(family, None)
         return tokens
 
 
 def _seniority(turn: Turn) -> tuple[bool, float]:
     return turn.requester.batch, turn.requester.submitted_at
-
-
-def _count_down(counts: Counter[_Key], key: _Key) -> None:
-    counts[key] -= 1
-    if not counts[key]:
-        del counts[key]

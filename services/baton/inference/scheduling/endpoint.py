@@ -32,7 +32,7 @@ _SYMPTOMS: dict[type[Setback], str] = {
 _UNREPORTED_TURNS = 8
 _CACHE_SIZE_KEPT_S = 600.0
 # The rest goes on what calls in flight have added to their conversations, which is not yet counted.
-_USABLE = 0.85
+_USABLE = 0.9
 
 
 def backoff_s(failing_for_s: float) -> float:

@@ -2,11 +2,22 @@
 
 import bisect
 import itertools
-from typing import Generic, TypeVar
+from collections.abc import Collection, Mapping
+from typing import Generic, NamedTuple, TypeVar
 
 _REMEMBERED = 8192
 
 Entry = TypeVar("Entry")
+
+
+class Claim(NamedTuple, Generic[Entry]):
+    """An answered prompt, as a later one that begins with some of it finds it."""
+
+    stamp: int
+    entry: Entry
+    prefix: int
+    """The tokens that they share."""
+    fingerprints: Collection[int]
 
 
 class Recency(Generic[Entry]):
@@ -16,20 +27,25 @@ class Recency(Generic[Entry]):
         self._clock = itertools.count()
         self._stamps: list[int] = []
         self._sizes: list[float] = []
-        self._unclaimed: dict[int | None, tuple[int, Entry]] = {}
+        self._unclaimed: dict[int | None, Claim[Entry]] = {}
 
-    def add(self, fingerprint: int, entry: Entry, tokens: float) -> None:
+    def add(self, prefixes: Mapping[int, int], entry: Entry, tokens: float) -> None:
+        """`prefixes` are those by which it may be claimed: the tokens of each, by fingerprint."""
         self._stamps.append(next(self._clock))
         self._sizes.append(tokens)
-        self._unclaimed[fingerprint] = self._stamps[-1], entry
+        for fingerprint, prefix in prefixes.items():
+            self._unclaimed[fingerprint] = Claim(self._stamps[-1], entry, prefix, tuple(prefixes))
         if len(self._stamps) > 2 * _REMEMBERED:
             del self._stamps[:_REMEMBERED], self._sizes[:_REMEMBERED]
             first = self._stamps[0]
-            self._unclaimed = {k: kept for k, kept in self._unclaimed.items() if kept[0] >= first}
+            self._unclaimed = {k: v for k, v in self._unclaimed.items() if v.stamp >= first}
 
-    def claim(self, fingerprint: int | None) -> tuple[int, Entry] | None:
-        """A prompt's stamp and entry, for the first to ask."""
-        return self._unclaimed.pop(fingerprint, None)
+    def claim(self, fingerprint: int | None) -> Claim[Entry] | None:
+        """Only the first to ask for a prompt gets it."""
+        if claim := self._unclaimed.get(fingerprint):
+            for each in claim.fingerprints:
+                self._unclaimed.pop(each, None)
+        return claim
 
     def remove(self, stamp: int) -> tuple[float, float]:
         """Gives the prompt's size, and that of all that came after it."""

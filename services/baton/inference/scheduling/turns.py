@@ -11,6 +11,9 @@ from baton.core.shares import Shares
 from baton.inference.backend import Prompt
 from baton.inference.tokens import estimate_input
 
+Family = tuple[str, ...]
+"""A task and an item of it, at whatever depth. The calls of one may wait for each other."""
+
 
 @dataclass(frozen=True, slots=True)
 class Requester:
@@ -51,10 +54,23 @@ class Turn:
     So no caller has to name its conversations, and another framework's loop is known like any.
     """
 
-    __slots__ = ("continues", "fingerprint", "has_tools", "preamble", "read", "requester", "tokens")
+    __slots__ = (
+        "continues",
+        "family",
+        "fingerprint",
+        "has_tools",
+        "is_retry",
+        "preamble",
+        "read",
+        "requester",
+        "tokens",
+    )
 
-    def __init__(self, prompt: Prompt, requester: Requester, written: float) -> None:
+    def __init__(
+        self, prompt: Prompt, requester: Requester, written: float, *, is_retry: bool = False
+    ) -> None:
         self.requester = requester
+        self.is_retry = is_retry
         self.read = estimate_input(prompt)
         self.tokens = self.read + written
         """Expected, in all."""
@@ -66,12 +82,8 @@ class Turn:
             if message.role == "assistant":
                 self.continues = self.fingerprint
             self.fingerprint = hash((self.fingerprint, message.content))
-
-    @property
-    def family(self) -> tuple[str, ...]:
-        """Its task and item, at whatever depth. The calls of one may wait for each other."""
-        items = (each for each in self.requester.position.split(".")[1:] if each != "0")
-        return self.requester.task_key, *items
+        items = (each for each in requester.position.split(".")[1:] if each != "0")
+        self.family: Family = requester.task_key, *items
 
 
 class Waiter(NamedTuple):
