@@ -12,7 +12,7 @@ from string import Template
 import aiohttp
 
 from baton import AsyncClient
-from baton.broker.bus import background, retrying
+from baton.broker.bus import retrying
 from baton.config.settings import Settings
 from baton.records.database import Database
 from baton.records.engines import Location
@@ -131,17 +131,15 @@ class Release:
             while is_open:
                 await load.release(1)
 
-        async with background(retrying(load.watch)), background(load.settle_doubts()):
-            users = asyncio.gather(*(user() for _ in range(_USERS)))
-            try:
-                await until(
-                    lambda: load.first_seen or (users.done() and users.result()), PATIENCE_S
-                )
-                yield
-                is_open = False
-                await asyncio.wait_for(users, PATIENCE_S)
-            finally:
-                users.cancel()
+        async with asyncio.TaskGroup() as group:
+            watchers = [group.create_task(each) for each in (retrying(load.watch), load.settle_doubts())]
+            users = [group.create_task(user()) for _ in range(_USERS)]
+            await until(lambda: load.first_seen, PATIENCE_S)
+            yield
+            is_open = False
+            await asyncio.wait_for(asyncio.gather(*users), PATIENCE_S)
+            for watcher in watchers:
+                watcher.cancel()
         findings, _ = await load.audit()
         say(f"{load.count} tasks, {len(load.doubts)} unknown outcomes: {findings.by_name()}")
         assert not any(findings.by_name().values())
