@@ -4,8 +4,10 @@ import json
 import time
 import zlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from fnmatch import fnmatchcase
+from functools import partial
+from typing import Any
 
 from baton.broker.bus import retrying
 from baton.broker.jetstream.streams import CATALOGUE
@@ -21,7 +23,18 @@ _TRUSTED_S = 2.0
 async def publish_pool(mesh: Mesh, pool: str, specs: Iterable[ToolSpec]) -> None:
     """Describe a pool's tools. The description outlives the pool's executors."""
     data = zlib.compress(json.dumps([asdict(spec) for spec in specs]).encode())
-    await retrying(mesh.bus.append, CATALOGUE.subject(pool), data)
+    await retrying(mesh.bus.append, _subject(pool), data)
+
+
+def _subject(pool: str) -> str:
+    """Not the one that 0.1.0 reads: amid an upgrade, its services fail on fields that are new."""
+    return CATALOGUE.subject(pool, "tools")
+
+
+def _spec_of(described: Mapping[str, Any]) -> ToolSpec:
+    """Leaves out any field that a later release has added."""
+    known = {each.name for each in fields(ToolSpec)}
+    return ToolSpec(**{name: value for name, value in described.items() if name in known})
 
 
 def matching(specs: Mapping[str, ToolSpec], globs: Sequence[str]) -> list[ToolSpec]:
@@ -79,7 +92,8 @@ class ToolCatalogue:
         return len(self._described) == len(self._pools)
 
     async def _refresh(self, pool: str) -> None:
-        stored = await self._mesh.bus.last(CATALOGUE.name, CATALOGUE.subject(pool))
+        read = partial(self._mesh.bus.last, CATALOGUE.name)
+        stored = await read(_subject(pool)) or await read(CATALOGUE.subject(pool))
         if stored and stored.sequence != self._described.get(pool, (0,))[0]:
-            specs = [ToolSpec(**spec) for spec in json.loads(zlib.decompress(stored.data))]
+            specs = list(map(_spec_of, json.loads(zlib.decompress(stored.data))))
             self._described[pool] = stored.sequence, specs
