@@ -9,13 +9,9 @@ export BUILDAH_ISOLATION=chroot
 buildah() { command buildah --storage-driver vfs --root "$scratch/images" --runroot "$scratch/run" "$@"; }
 
 bootstrap_base() {
-  local container root
+  local container
   container=$(buildah from scratch)
-  root=$(buildah mount "$container")
-  debootstrap --variant=minbase --include=python3,python3-venv,ca-certificates bookworm "$root" >/dev/null
-  # Whatever this machine trusts to reach its package index, the build must trust too.
-  cp /etc/ssl/certs/ca-certificates.crt "$root/etc/ssl/certs/"
-  rm -rf "$root"/var/cache/apt/* "$root"/var/lib/apt/lists/* "$root"/usr/share/{doc,locale,man}/*
+  infra/dev/bootstrap-debian.sh "$(buildah mount "$container")"
   buildah config --env PATH=/usr/local/bin:/usr/sbin:/usr/bin "$container"
   buildah commit --quiet --rm "$container" "$1" >/dev/null
 }

@@ -3,6 +3,7 @@
 # Nothing is installed on the machine, where a package would start its service.
 #   install.sh FOLDER
 set -euo pipefail
+infra=$(realpath "$(dirname "$0")/..")
 mkdir -p "$1"
 cd "$1"
 
@@ -29,9 +30,6 @@ fi
 
 if [ ! -d debian ]; then
   rm -rf partial
-  debootstrap --variant=minbase --include=python3,python3-venv,ca-certificates bookworm partial >/dev/null
-  # Whatever this machine trusts to reach its package index, a build must trust too.
-  cp /etc/ssl/certs/ca-certificates.crt partial/etc/ssl/certs/
-  rm -rf partial/var/cache/apt/* partial/var/lib/apt/lists/* partial/usr/share/{doc,locale,man}/*
+  "$infra/dev/bootstrap-debian.sh" partial
   mv partial debian
 fi

@@ -28,7 +28,8 @@ from tests.support.stack import scripted_settings
 from tests.support.waiting import until
 
 HELM = "helm upgrade --install baton {chart} --namespace baton --wait --values values.yaml"
-_USERS = 16
+_USERS = 12
+_ROWS = 10
 _MODEL_S = 1.0
 """How long each answer takes, so that tasks are in flight without keeping the CPUs busy."""
 
@@ -124,16 +125,24 @@ class Release:
 
     @asynccontextmanager
     async def busy(self):
-        """Keeps tasks in flight throughout the block, then sees them all end, and audits them."""
-        load, is_open = self.load, True
+        """Keeps tasks and a batch in flight during the block, then sees them end, and audits."""
+        load, is_open, batches = self.load, True, []
 
         async def user():
             while is_open:
                 await load.release(1)
 
+        async def batch_user():
+            while is_open:
+                batches.append(await self.submit_batch(f"batch {len(batches)}", _ROWS))
+                await self.check_paid_once(batches[-1], _ROWS)
+
         async with asyncio.TaskGroup() as group:
-            watchers = [group.create_task(each) for each in (retrying(load.watch), load.settle_doubts())]
+            watchers = [
+                group.create_task(each) for each in (retrying(load.watch), load.settle_doubts())
+            ]
             users = [group.create_task(user()) for _ in range(_USERS)]
+            users.append(group.create_task(batch_user()))
             await until(lambda: load.first_seen, PATIENCE_S)
             yield
             is_open = False
@@ -141,7 +150,8 @@ class Release:
             for watcher in watchers:
                 watcher.cancel()
         findings, _ = await load.audit()
-        say(f"{load.count} tasks, {len(load.doubts)} unknown outcomes: {findings.by_name()}")
+        say(f"{load.count} tasks, {len(batches)} batches, {len(load.doubts)} unknown outcomes")
+        say(findings.by_name())
         assert not any(findings.by_name().values())
         await eventually(lambda: self.is_zero("baton_tasks_open"))
 
@@ -167,7 +177,6 @@ class Release:
         assert [row["error"] for row in results] == [None] * rows
         paid = self.payments()
         assert [paid[row["task_id"]] for row in results] == [1] * rows
-        say(f"a batch's {rows} rows each succeeded and paid once")
 
     def payments(self):
         return Counter(entry["task"] for entry in read_book(self.book) if entry["tool"] == "pay")

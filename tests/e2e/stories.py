@@ -49,10 +49,8 @@ async def disruption(release):
         await kubectl("delete pods --selector app.kubernetes.io/component=nats")
         await release.survives("NATS deleted")
         await _check_no_restarts(release)
-        batch_id = await release.submit_batch("abrupt", 20)
         await kubectl("delete pods --selector app.kubernetes.io/instance=baton --grace-period 1")
         await release.survives("every pod killed")
-        await release.check_paid_once(batch_id, 20)
 
 
 async def autoscaling(release):
@@ -80,13 +78,16 @@ async def upgrade(release):
     load = release.load
     load.numbers = (n for n in itertools.count() if not (work.is_nested(n) or work.is_function(n)))
     waiting = await release.client.submit(workflow={"steps": {"ask": {"ask": "Upgraded?"}}})
+    # So that old and new pods work side by side for longer than they would.
+    await release.cluster.sh(
+        "kubectl -n baton get deployments -l app.kubernetes.io/instance=baton -o name | "
+        """xargs kubectl -n baton patch --patch '{"spec": {"minReadySeconds": 30}}'"""
+    )
     async with release.busy():
-        batch_id = await release.submit_batch("old", 20)
         release.write_values()
         await release.cluster.sh(HELM.format(chart="charts/baton"))
         await release.survives("upgraded")
         load.numbers = itertools.count(load.released[-1] + 1)
-        await release.check_paid_once(batch_id, 20)
         await release.client.answer(await _question_of(release, waiting), "yes")
         assert (await release.client.wait(waiting)).output == "yes"
         enough = load.count + 20
