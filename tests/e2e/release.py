@@ -174,7 +174,8 @@ class Release:
 
     async def check_paid_once(self, batch_id, rows):
         results = await self.results(batch_id)
-        assert [row["error"] for row in results] == [None] * rows
+        errors = [row["error"] for row in results]
+        assert errors == [None] * rows, (errors, await self.client.get_batch(batch_id))
         paid = self.payments()
         assert [paid[row["task_id"]] for row in results] == [1] * rows
 
