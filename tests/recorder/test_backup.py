@@ -63,9 +63,8 @@ async def test_a_restored_backup_repeats_no_side_effect_beside_the_old_nats_or_a
     await run("pg_restore", "--single-transaction", dump)
     # With room for every row, a gateway comes to the batches before any recorder has looked.
     stack.settings = stack.settings.model_copy(update={"workers": WorkerSettings(drain_s=0.2)})
-    asked = len(stack.model.requests)
     await stack.start([name for name in SERVICES if name != "recorder"])
-    await until(lambda: len(stack.model.requests) > asked)
+    await stack.run({"say": {"prompt": "1"}})
     await stack.start(["recorder"])
 
     assert codes(await results(stack, reading)) == [None] * ROWS

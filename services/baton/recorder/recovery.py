@@ -138,7 +138,10 @@ class Recovery:
                 await self._bury(task)
                 await self._ledgers.do(effects.Discard(task.run))
         for tally in map(Tally.of, await self._all(STANDING.where(which))):
-            rows = await self._all(sa.select(batch_rows.c.task_id).where(tally.owns, started))
+            # Asked again with its rows, since a gateway may have begun a release meanwhile.
+            still = sa.exists().where(batches.c.id == tally.id, which)
+            query = sa.select(batch_rows.c.task_id).where(tally.owns, started, still)
+            rows = await self._all(query)
             keys = {task_id: ids.task_key(tally.tenant, task_id) for (task_id,) in rows}
             gone = [task_id for task_id, key in keys.items() if not await self._ledgers.read(key)]
             for some in batched(gone, limits.MAX_PAGE_SIZE):

@@ -130,7 +130,7 @@ class Releaser:
 
     async def _release(self, seen: Tally, slots: int) -> int:
         await self._mesh.continuity.require()
-        if seen.acts and await self._awaits_recovery():
+        if await self._awaits_recovery():
             return 0
         await self._watermark.admit(0)
         async with changing(self._database, *seen.name) as (connection, tally):
@@ -175,10 +175,10 @@ class Releaser:
         return len(task_ids)
 
     async def _awaits_recovery(self) -> bool:
-        """Whether the database is a backup beside a newer broker, which no recorder has seen."""
+        """Whether the database is a backup, which no recorder has yet compared with the broker."""
         held, _ = await read_checkpoint(self._mesh.bus)
         async with self._database.connect() as connection:
-            return held.began_after(await connection.scalar(sa.select(checkpoints.c.high)) or 0)
+            return held.number > (await connection.scalar(sa.select(checkpoints.c.high)) or 0)
 
     async def _stamp(
         self,
