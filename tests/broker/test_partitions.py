@@ -5,9 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from baton.broker.bus import connect
 from baton.broker.jetstream import partitions
 from baton.broker.jetstream.listings import last_sequence
-from baton.broker.jetstream.streams import PARTITIONED
+from baton.broker.jetstream.streams import LEDGERS, PARTITIONED, declare_streams
+from baton.broker.mesh import join_mesh
+from baton.config.settings import Settings
 from baton.core import ids
 from baton.engine.placement import home_of
 from baton.mesh.v1.call_pb2 import Presence
@@ -118,6 +121,16 @@ async def test_the_release_s_tasks_finish_and_keep_their_ids_as_partitions_are_a
         assert outputs == ["HELLO", None, "It is 42.", "10000 ADA"]
         assert (await stack.client.get("paged")).output["messages"]
         await stack.stop()
+
+
+async def test_a_broker_that_has_had_tasks_and_no_flag_is_not_taken_for_a_new_one(nats_server):
+    settings = Settings(nats={"url": nats_server.url, "partitions": 3})
+    async with connect(nats_server.url) as bus:
+        await declare_streams(bus, settings.nats)
+        await bus.append(LEDGERS.subject("task"), b"")
+    async with join_mesh(nats_server.url, settings, ()) as mesh:
+        keys = (ids.task_key("default", str(number)) for number in range(20))
+        assert all(0 in mesh.partitions.homes_of(key) for key in keys)
 
 
 async def test_the_count_stays_while_a_release_without_partitions_runs(start_stack, monkeypatch):

@@ -17,7 +17,7 @@ import structlog
 
 from baton.broker.bus import Bus, retrying
 from baton.broker.jetstream.listings import last_sequence
-from baton.broker.jetstream.streams import FLAGS, LEDGERS, Stream, declare_partitions
+from baton.broker.jetstream.streams import CATALOGUE, FLAGS, LEDGERS, Stream, declare_partitions
 from baton.broker.presence import Peers
 from baton.config.settings import NatsSettings
 from baton.core.errors import BatonError, Code
@@ -111,7 +111,8 @@ class Partitions:
         """Declare the partitions' streams. A broker that is new gets as many as are asked for."""
         bus, wanted = self._bus, self._settings.partitions_wanted
         while not (await _read(bus))[1]:
-            is_new = not await last_sequence(bus, FLAGS)
+            # A release may have run tasks and never set a flag.
+            is_new = not any([await last_sequence(bus, s) for s in (FLAGS, CATALOGUE, LEDGERS)])
             first = _Stored(wanted) if is_new else _Stored(upgraded_at=time.time())
             await declare_partitions(bus, self._settings, first.partitions)
             await _write(bus, first, 0)
