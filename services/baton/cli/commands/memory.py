@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from baton.cli.display.terminal import one_line, print_json, tell
+from baton.cli.display.terminal import counted, one_line, print_json, tell
 from baton.cli.options import AsJson, Config, Encodings, Namespace, Server, flag
 from baton.cli.session import with_client
 
@@ -50,7 +50,7 @@ def import_files(
         # Added first and pruned after, so that an interruption loses nothing.
         for source, notes in documents.items():
             await client.add_notes(notes, source=source, namespace=namespace)
-            tell(f"{source}: {len(notes)} notes")
+            tell(f"{source}: {counted(len(notes), 'note')}")
         outdated = [
             entry.id
             async for entry in client.list_memory(kind="note", namespace=namespace)
@@ -60,7 +60,7 @@ def import_files(
             ids = outdated[start : start + limits.MAX_ENTRIES_PER_CALL]
             await client.forget(ids=ids, namespace=namespace)
         if outdated:
-            tell(f"{len(outdated)} earlier notes forgotten")
+            tell(f"{counted(len(outdated), 'earlier note')} forgotten")
 
     with_client(config, server, keep, _SERVICES)
 

@@ -122,10 +122,20 @@ def run(
 
     rerun = Rerun(fresh, keep_results, batch_budget_of(work_flags.batch_budget_in(batch_budget)))
     is_batch = rows is not None or target is not None
-    if not is_batch and any([limit is not None, trials, *rerun, detach, only, explode, encodings]):
-        flags = "--encoding, --limit, --trials, --fresh, --keep-results, --only, --explode"
-        message = f"{flags}, --batch-budget and --detach go with -i or --target"
-        raise BatonError(Code.INVALID_INPUT, message)
+    for_batches = {
+        "--encoding": encodings,
+        "--limit": limit is not None,
+        "--trials": trials,
+        "--fresh": fresh,
+        "--keep-results": keep_results,
+        "--only": only,
+        "--explode": explode,
+        "--batch-budget": batch_budget,
+        "--detach": detach,
+    }
+    for name, given in for_batches.items():
+        if given and not is_batch:
+            raise BatonError(Code.INVALID_INPUT, f"{name} goes with -i or --target")
     if sheets and not rows:
         raise BatonError(Code.INVALID_INPUT, "--sheet goes with -i")
     work_flags.check_goal(goal)

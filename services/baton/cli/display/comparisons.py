@@ -6,8 +6,8 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from baton.cli.display.reports import counted, interval, number, table_of
-from baton.cli.display.terminal import one_line
+from baton.cli.display.reports import interval, number, table_of
+from baton.cli.display.terminal import counted, one_line
 from baton.core.jsonvalue import Json
 
 _ROWS_SHOWN = 12

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from baton.cli.display.progress import spent
-from baton.cli.display.terminal import one_line
+from baton.cli.display.terminal import counted, one_line
 from baton.client.views import Usage
 from baton.core.jsonvalue import Json
 
@@ -127,7 +127,3 @@ def number(value: float | None, sign: str = "") -> str:
     size = abs(value)
     places = 1 - math.floor(math.log10(size)) if 1e-9 < size < 0.01 else 1 if size >= 100 else 3
     return f"{value:{sign},.{places}f}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -17,6 +17,10 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def one_line(text: str, most_chars: int = 160) -> str:
     """The start of a text."""
     line = printable(" ".join(text[: 4 * most_chars].split()))

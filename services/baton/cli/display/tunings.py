@@ -6,8 +6,8 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from baton.cli.display.comparisons import scores_table, spending_table
-from baton.cli.display.reports import counted, number, table_of
-from baton.cli.display.terminal import one_line
+from baton.cli.display.reports import number, table_of
+from baton.cli.display.terminal import counted, one_line
 from baton.core.jsonvalue import Json
 
 _SIDES = "as written", "tuned"
