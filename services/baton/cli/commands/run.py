@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from baton.cli.display.terminal import print_result, tell
+from baton.cli.display.terminal import counted, print_result, tell
 from baton.cli.options import (
     BatchBudget,
     Checks,
@@ -218,7 +218,8 @@ async def _run_rows(
             remember_modules(settings, batch.batch_id, source.prepared.modules)
         for notice in upload.notices:
             tell(notice)
-        earlier = f"; {done_in(batch):,} results are kept if their rows are unchanged (see --fresh)"
+        kept = counted(done_in(batch), "earlier result")
+        earlier = f"; {kept}, kept where the row is unchanged (see --fresh)"
         tell(f"batch {batch.batch_id}{earlier if done_in(batch) else ''}")
         is_few = source.first.last and len(source.first.rows) * source.trials <= _FEW_ROWS
         batch = await attend(
