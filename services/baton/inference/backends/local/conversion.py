@@ -16,6 +16,7 @@ from baton.inference import hub
 from baton.inference.backend import Misconfigured
 
 _Quantization = gguf.GGMLQuantizationType
+_TokenType = gguf.TokenType
 
 # Four-bit weights ruin a model smaller than this, and it is fast enough with eight.
 _FOUR_BIT_MIN_HIDDEN_SIZE = 2048
@@ -88,14 +89,16 @@ def _add_tokenizer(writer: gguf.GGUFWriter, config: Json, tokenizer: Json, pre: 
     added = tokenizer["added_tokens"]
     vocabulary = tokenizer["model"]["vocab"] | {token["content"]: token["id"] for token in added}
     tokens = sorted(vocabulary, key=vocabulary.get)
-    special = {token["content"] for token in added if token["special"]}
+    # llama.cpp would split a normal `<think>` into pieces that the model has never seen there.
+    types = {
+        token["content"]: _TokenType.CONTROL if token["special"] else _TokenType.USER_DEFINED
+        for token in added
+    }
     merges = tokenizer["model"]["merges"]
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre(pre)
     writer.add_token_list(tokens)
-    writer.add_token_types(
-        [gguf.TokenType.CONTROL if token in special else gguf.TokenType.NORMAL for token in tokens]
-    )
+    writer.add_token_types([types.get(token, _TokenType.NORMAL) for token in tokens])
     writer.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in merges])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
