@@ -29,7 +29,8 @@ _TICK_S = 0.01
 _CALLS_TIMED = 8
 """A tool is known by the quickest of these, since on a busy machine any may be held up."""
 _MEAN_LEEWAY = 5
-"""But one that is only sometimes brief, as when its cache has the answer, must not line up."""
+"""But one that is only sometimes brief, as when its cache has the answer, must not line up.
+The mean leaves out the two slowest."""
 _SHARED_STOP_S = 2.0
 """Longer than a lone call has, since many may be stopping at once, and all pay for a kill."""
 
@@ -197,7 +198,7 @@ class WorkerTool:
             self._under_way -= 1
 
     def _is_brief(self) -> bool:
-        worked_s, brief_s = self._worked_s, limits.BRIEF_CALL_S
+        worked_s, brief_s = sorted(self._worked_s)[: _CALLS_TIMED - 2], limits.BRIEF_CALL_S
         return sum(worked_s) < len(worked_s) * brief_s * _MEAN_LEEWAY and min(worked_s) < brief_s
 
     async def _in_line(self, args: Json) -> Json:

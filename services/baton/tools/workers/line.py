@@ -23,10 +23,10 @@ from baton.tools.workers.channel import TICKET_BYTES, encode, unpack_error
 from baton.tools.workers.child import Child, Died, Evicted, Parent, settle
 from baton.tools.workers.process_state import INTERRUPT
 
-_LONGEST = 128
-"""Their tickets fit in the smallest of sockets' buffers."""
+_TICKETS_OUT = 128
+"""They fit in the smallest of sockets' buffers."""
 _PATIENCE_S = 0.1
-"""A call that has waited this long to begin is made elsewhere."""
+"""Calls are made elsewhere if for this long none ends, or the tools take half of the time."""
 
 
 class Line(Child):
@@ -41,6 +41,8 @@ class Line(Child):
         self._replies: dict[int, asyncio.Future[Json]] = {}
         """Of the calls that have been neither answered nor taken back, in order."""
         self._unsent: dict[int, bytes] = {}
+        self._worked_s: list[float] = []
+        """By the calls that have ended since the last look."""
         self._watching: asyncio.TimerHandle | None = None
         self._is_held_up = False
 
@@ -49,7 +51,7 @@ class Line(Child):
 
         Raises what the tool did, Overdue or Died; or Evicted, if the call has not been made.
         """
-        if not self.usable or self._is_held_up or len(self._replies) >= _LONGEST:
+        if not self.usable or self._is_held_up:
             raise Evicted
         number, began = next(self._numbers), time.monotonic()
         if not self._unsent:
@@ -89,30 +91,32 @@ class Line(Child):
             socket.send_fds(end, [b"t"], [self._tickets.fileno()])
 
     def _flush(self) -> None:
-        if self._unsent:
-            self._channel.write(b"".join(self._unsent.values()))
-            self._issuing.sendall(b"".join(each.to_bytes(TICKET_BYTES) for each in self._unsent))
-            self._unsent.clear()
-            self._watching = self._watching or self._loop.call_later(_PATIENCE_S, self._watch)
+        room = _TICKETS_OUT - len(self._replies) + len(self._unsent)
+        if numbers := list(itertools.islice(self._unsent, room)):
+            self._channel.write(b"".join(map(self._unsent.pop, numbers)))
+            self._issuing.sendall(b"".join(each.to_bytes(TICKET_BYTES) for each in numbers))
+            if not self._watching:
+                self._watch_afresh()
 
-    def _watch(self, seen: int = -1) -> None:
-        """`seen` was the last in line at the look before. It takes two, since after a busy spell
-        replies may be waiting to be read."""
+    def _watch_afresh(self) -> None:
+        self._worked_s.clear()
+        self._watching = self._loop.call_later(_PATIENCE_S, self._watch)
+
+    def _watch(self) -> None:
+        """By the worker's own clock, since more workers are no help if the machine is just busy."""
         self._watching = None
-        if not self._replies:
-            return
-        if min(self._replies) <= seen:
+        if self._replies and (not self._worked_s or sum(self._worked_s) > _PATIENCE_S / 2):
             self._take_back()
             self._is_held_up = bool(self._replies)
-        else:
-            self._watching = self._loop.call_later(_PATIENCE_S, self._watch, max(self._replies))
+        elif self._replies:
+            self._watch_afresh()
 
     def _take_back(self) -> set[int]:
         """Evict the calls that have not begun."""
         numbers, tickets = set(self._unsent), b""
         self._unsent.clear()
         with suppress(OSError):  # There are none, or it has been closed.
-            while more := self._tickets.recv(_LONGEST * TICKET_BYTES, socket.MSG_DONTWAIT):
+            while more := self._tickets.recv(_TICKETS_OUT * TICKET_BYTES, socket.MSG_DONTWAIT):
                 tickets += more
         for start in range(0, len(tickets), TICKET_BYTES):
             numbers.add(int.from_bytes(tickets[start : start + TICKET_BYTES]))
@@ -141,7 +145,11 @@ class Line(Child):
 
     def _hear_more(self, kind: str, *details: Any) -> None:
         self._is_held_up = False
-        settle(self._replies.pop(details[0]), (kind, *details[1:]))
+        number, result, worked_s = details
+        self._worked_s.append(worked_s)
+        settle(self._replies.pop(number), (kind, result, worked_s))
+        if self._unsent:
+            self._loop.call_soon(self._flush)
 
     def _on_death(self, how: str) -> None:
         self.close()

@@ -1,7 +1,8 @@
 """The worker of a `line.Line`: makes blocking calls one after another, in its only thread.
 
 It is first sent the socket of its tickets, and says ["ready", pid]. It makes a call, which is
-[id, tool, args], only once it has read a ticket with that id. It replies as `worker` does.
+[id, tool, args], only once it has read a ticket with that id. It replies
+["returned", id, value, seconds] or ["failed", id, error, seconds].
 """
 
 import asyncio
@@ -37,19 +38,18 @@ def serve(end: socket.socket, loaded: Loaded, files: Sequence[io.IOBase]) -> Non
             call = next((each for each in calls if each[0] == number), None)
             if call is None:
                 return
-            outcome, *details = _make(loaded.tools[call[1]], call[2], runner)
+            began = time.monotonic()
+            outcome, result = _make(loaded.tools[call[1]], call[2], runner)
             process_state.end_if_forked(pid)
             inheritance.flush(files)
             is_fit = state.restore()
-            end.sendall(encode(outcome, number, *details))
+            end.sendall(encode(outcome, number, result, time.monotonic() - began))
             if not is_fit:
                 return
 
 
-def _make(function: Function, args: Json, runner: asyncio.Runner) -> tuple[Json, ...]:
-    began = time.monotonic()
+def _make(function: Function, args: Json, runner: asyncio.Runner) -> tuple[str, Json]:
     try:
-        result = function.call_here(function.parse(args), runner)
+        return "returned", function.call_here(function.parse(args), runner)
     except BaseException as error:  # noqa: BLE001 - user code
         return "failed", pack_error(failure_of(function.spec.name, error, user_traceback(error)))
-    return "returned", result, time.monotonic() - began
