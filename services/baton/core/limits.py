@@ -380,7 +380,7 @@ FRESH_BATON_S = 3.0
 """An older baton's task may have been cancelled meanwhile, so its ledger is read first."""
 SLOW_MODEL_CALL_S = 2.0
 """A hop that has waited so long for a model lets a started task use its slot meanwhile."""
-AWAKE_HOPS = 3072
+AWAKE_HOPS = 2304
 """Past so many in one worker, hops that wait for a model are dropped from memory meanwhile."""
 LEG_S = 5.0
 """How long a worker runs a task's next hops locally, before it queues one for any replica."""

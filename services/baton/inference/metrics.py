@@ -85,18 +85,16 @@ class Meter:
     def count_setback(self, endpoint: Endpoint) -> None:
         _SETBACKS.labels(self._model, endpoint.address).inc()
 
-    def charge(self, tokens: Tokens, usage: Usage) -> None:
-        """Add what the server billed to one call's usage, however often that call was sent."""
+    def charge(self, tokens: Tokens) -> Usage:
+        """Count what the server billed for one request, and give that with its cost."""
         read, written, estimated = tokens
         if estimated and self._expects_usage:
             self._expects_usage = False
             log.warning("the server gave no token counts, so they are estimated", model=self._model)
-        usage.model_calls = 1
-        usage.input_tokens += read
-        usage.output_tokens += written
-        usage.estimated_tokens += estimated
         self._input_tokens.inc(read)
         self._output_tokens.inc(written)
         if cost := (read * self._prices.input + written * self._prices.output) / 1e6:
-            usage.cost += cost
             self._cost.inc(cost)
+        return Usage(
+            input_tokens=read, output_tokens=written, estimated_tokens=estimated, cost=cost
+        )

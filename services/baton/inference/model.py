@@ -8,6 +8,7 @@ from dataclasses import replace
 from baton.config.models import ModelSettings
 from baton.core import limits
 from baton.core.errors import BatonError, Code
+from baton.engine import budgets
 from baton.inference.backend import (
     Completion,
     Finish,
@@ -62,16 +63,17 @@ class Model:
 
         A failure is raised, unless tokens were billed: then it is in the response, beside them.
         """
-        response = GenerateResponse()
+        billed: list[Usage] = []  # No message yet: each takes a kilobyte, and many calls may wait.
         try:
-            completion = await self._persist(prompt, requester, response.usage, relay)
+            completion = await self._persist(prompt, requester, billed, relay)
         except BatonError as error:
             self.meter.failed.inc()
             reason = f"model {self.name!r}: {error.message}"
-            if not response.usage.model_calls:
+            if not billed:
                 raise BatonError(error.code, reason, traceback=error.traceback) from None
-            response.error.CopyFrom(Error(code=error.code, message=reason))
-            return response
+            failure = Error(code=error.code, message=reason)
+            return GenerateResponse(usage=_as_one_call(billed), error=failure)
+        response = GenerateResponse(usage=_as_one_call(billed))
         if prompt.verbatim:
             response.MergeFrom(read_verbatim(prompt, completion))
         else:
@@ -87,7 +89,7 @@ class Model:
         await asyncio.gather(*(endpoint.close() for endpoint in self.endpoints))
 
     async def _persist(
-        self, prompt: Prompt, requester: Requester, usage: Usage, relay: Relay | None
+        self, prompt: Prompt, requester: Requester, billed: list[Usage], relay: Relay | None
     ) -> Completion:
         clock = asyncio.get_running_loop().time
         first_setback_at = last_setback_at = math.inf
@@ -105,7 +107,7 @@ class Model:
                 relay.begins_in_reasoning = self._habits.begins_in_reasoning(prompt)
                 prompt = replace(prompt, listener=relay)
             try:
-                return await self._attempt(turn, endpoint, prompt, usage)
+                return await self._attempt(turn, endpoint, prompt, billed)
             except Misconfigured:
                 continue  # Another endpoint may be right. If none is, admission says so.
             except Setback as setback:
@@ -120,7 +122,7 @@ class Model:
             await asyncio.sleep(backoff_s(failing_for_s))
 
     async def _attempt(
-        self, turn: Turn, endpoint: Endpoint, prompt: Prompt, usage: Usage
+        self, turn: Turn, endpoint: Endpoint, prompt: Prompt, billed: list[Usage]
     ) -> Completion:
         """Ask once, tell the endpoint how that went, and give its place back."""
         clock = asyncio.get_running_loop().time
@@ -129,7 +131,7 @@ class Model:
             async with asyncio.timeout(limits.MAX_MODEL_CALL_S):
                 completion = await endpoint.backend.generate(prompt)
             tokens = count_tokens(prompt, completion)
-            self.meter.charge(tokens, usage)
+            billed.append(self.meter.charge(tokens))
             used_tokens = tokens.read + tokens.written
             _check_finish(prompt, completion)
         except Setback as setback:
@@ -178,6 +180,14 @@ class Model:
             case Setback() as setback:
                 return _outage_too_long(setback)
         return None
+
+
+def _as_one_call(billed: Sequence[Usage]) -> Usage:
+    """However often it was sent."""
+    usage = Usage(model_calls=1)
+    for each in billed:
+        budgets.add(usage, each)
+    return usage
 
 
 def _check_finish(prompt: Prompt, completion: Completion) -> None:
