@@ -75,7 +75,10 @@ def main():
     parser = results.flags(
         __doc__,
         rounds=(3, "heats of each contestant"),
-        seconds=(4.0, "about how long a timed run is"),
+        seconds=(
+            8.0,
+            "about how long a timed run is. Much less would time a batch's start and end",
+        ),
         latency_tasks=(15, "run one at a time, for each workload in each heat"),
         processes=(servers.CORES, "that run the steps, for Baton and for each peer"),
         lanes=(0, "tasks under way in each process of a peer; 0 is the best found for it"),
