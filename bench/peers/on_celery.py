@@ -45,9 +45,11 @@ def canvas(workload, text):
 @asynccontextmanager
 async def connect(url):
     app.conf.update(broker_url=url, result_backend=url)
+    kept = []  # A result unsubscribes when it is collected, which may be amid another's request.
 
     async def many(workload, texts):
         sent = [canvas(workload, text).delay() for text in texts]
+        kept.extend(sent)
         return [result.get(timeout=_RESULT_S, follow_parents=False) for result in sent]
 
     async def one(workload, text):
