@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+from ruamel.yaml import YAML
+
 from baton.config.load import load_settings
 from tests.steps.test_tool_loop import offered, results
 from tests.support.model_server import Reply, last_text, text_of
@@ -156,6 +158,21 @@ async def test_a_long_document_is_summarised_from_notes_on_its_parts(start_stack
     )
 
     assert task.output == "Part 1: Tides are; Part 2: The Earth; Part 3: The Sun"
+
+
+async def test_the_folder_that_is_ready_to_deploy_refunds_at_once_or_on_a_return(start_stack):
+    """With the modules that its values.yaml names, among them returns.py."""
+    folder, order = EXAMPLES / "deployment", {"order": 7, "cents": 1250}
+    tools = YAML().load(folder / "values.yaml")["config"]["tools"]
+    stack = await start_stack(tools={"python": list(tools["python"]), "path": [str(folder)]})
+
+    at_once = await stack.client.run(workflow=folder / "goodwill.yaml", input=order)
+    task_id = await stack.client.submit(workflow="returns:take_back", input=order)
+    [question] = await stack.questions()
+    await stack.client.answer(question.question_id, True)
+
+    returned = await stack.client.wait(task_id)
+    assert at_once.output == returned.output == "Refunded €12.50 on order 7."
 
 
 def test_every_example_is_listed_and_run():

@@ -6,7 +6,8 @@ import pytest
 
 from baton.core import limits
 from baton.engine import spending
-from baton.engine.effects import Append, Read, Record
+from baton.engine.effects import Append, Read, ReadLayout, Record
+from baton.engine.placement import Layout
 from baton.engine.spending import Spending
 from baton.mesh.v1.baton_pb2 import Hop, Node, State
 from baton.v1.chat_pb2 import Usage
@@ -189,10 +190,10 @@ def test_spending_is_committed_once_although_a_confirmation_is_lost():
     procedure = spending.commit(state.header, b"hop", Spending("t", Usage(model_calls=1), [], 0))
     effect = next(procedure)
     with pytest.raises(StopIteration):  # noqa: PT012
-        for _ in range(9):
+        for _ in range(20):
             if isinstance(effect, Append):
                 record = Record(effect.entry.state, record.revision + 1)
-            effect = procedure.send(record if isinstance(effect, Read) else None)
+            effect = procedure.send({Read: record, ReadLayout: Layout()}.get(type(effect)))
     assert record.state.usage.model_calls == 1
 
 
