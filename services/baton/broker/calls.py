@@ -4,13 +4,15 @@ A call may take ten minutes, yet a death must be noticed in seconds, so there is
 Instead, every second a replica tells each caller which of its calls it is working on, and the
 caller answers with those that it still wants. A caller that hears nothing sends its call again,
 a replica that hears nothing stops, and a call that is no longer wanted is cancelled. That is two
-messages a second for each pair of processes, however many calls are waiting.
+messages a second for each pair of processes, and two more for every 32,768 calls that are waiting.
 """
 
 import asyncio
 import contextvars
+import itertools
 import os
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
@@ -37,6 +39,7 @@ Handlers = Mapping[Method[Any, Any], Callable[[Any, Origin], Awaitable[Any]]]
 
 _BEAT = "beat"
 _NOBODY_THERE_PAUSE_S = 0.25
+_BEAT_BYTES_A_CALL = 16
 
 
 def _subject(service: str, replica: str | None = None) -> str:
@@ -188,8 +191,10 @@ class _CallingProcess:
     """A process with calls here."""
 
     work: dict[bytes, _ActiveCall] = field(default_factory=dict)
-    named: list[bytes] = field(default_factory=list)
-    """The tokens in the oldest heartbeat that it has not answered."""
+    named: deque[dict[str, list[bytes]]] = field(
+        default_factory=lambda: deque(maxlen=limits.SILENT_CALLER_BEATS)
+    )
+    """For each recent heartbeat, the tokens on the pages that it has not answered, by number."""
     silent_beats: int = 0
 
 
@@ -203,6 +208,7 @@ class _Answerer:
         self.inbox = bus.new_inbox()
         self._work: dict[bytes, _ActiveCall] = {}
         self._clients: dict[str, _CallingProcess] = {}
+        self._page_numbers = map(str, itertools.count())
 
     async def accept(self, message: Msg) -> None:
         call = Call.FromString(message.data)
@@ -261,20 +267,27 @@ class _Answerer:
                     self._abandon(address, list(client.work))
                     del self._clients[address]
                     continue
-                working = list(client.work)
-                if not client.silent_beats:
-                    client.named = working
                 client.silent_beats += 1
-                beat = Reply(working=working).SerializeToString()
-                await self._bus.send(f"{address}.{_BEAT}", beat, f"{self.inbox}.{address}")
+                await self._name_calls(address, client)
+
+    async def _name_calls(self, address: str, client: _CallingProcess) -> None:
+        """In pages, each of which fits a message and is answered by itself."""
+        working, size = list(client.work), limits.MESSAGE_BYTES // _BEAT_BYTES_A_CALL
+        starts = range(0, len(working), size)
+        pages = {next(self._page_numbers): working[start : start + size] for start in starts}
+        client.named.append(dict(pages))
+        for number, tokens in pages.items():
+            page = Reply(working=tokens).SerializeToString()
+            await self._bus.send(f"{address}.{_BEAT}", page, f"{self.inbox}.{number}.{address}")
 
     async def hear(self, message: Msg) -> None:
-        address = message.subject.removeprefix(f"{self.inbox}.")
+        number, _, address = message.subject.removeprefix(f"{self.inbox}.").partition(".")
         client = self._clients.get(address)
         if client is not None and not message.headers:
             wanted = set(Reply.FromString(message.data).working)
-            self._abandon(address, [token for token in client.named if token not in wanted])
-            client.named, client.silent_beats = [], 0
+            named = (token for pages in client.named for token in pages.pop(number, ()))
+            self._abandon(address, [token for token in named if token not in wanted])
+            client.silent_beats = 0
 
     def _abandon(self, address: str, tokens: list[bytes]) -> None:
         for token in tokens:
