@@ -8,12 +8,13 @@ import pytest
 from baton.broker.bus import connect
 from baton.broker.jetstream import partitions
 from baton.broker.jetstream.listings import last_sequence
-from baton.broker.jetstream.streams import LEDGERS, PARTITIONED, declare_streams
+from baton.broker.jetstream.streams import LEDGERS, PARTITIONED, TOMBSTONES, declare_streams
 from baton.broker.mesh import join_mesh
 from baton.config.settings import Settings
 from baton.core import ids
 from baton.engine.placement import home_of
 from baton.mesh.v1.call_pb2 import Presence
+from tests.broker.test_tombstones import row
 from tests.compatibility.snapshot import SETTINGS, script
 from tests.support import tools
 from tests.support.nats import NatsServer
@@ -93,6 +94,28 @@ async def test_raising_the_count_under_running_tasks_loses_none_and_doubles_none
     assert sorted(mark["amount"] for mark in tools.marks(book)) == [*range(-20, 0), *submitted]
     bus = last.running.mesh.bus
     assert all([await last_sequence(bus, kind.at(at)) for kind in PARTITIONED for at in range(4)])
+
+
+async def test_rows_tombstones_are_spread_and_outlast_a_raise(nats_server):
+    earlier, later, unended = ([row(page * 4096 + bit) for page in range(24)] for bit in range(3))
+
+    def joined(count):
+        url = nats_server.url
+        return join_mesh(url, Settings(nats={"url": url, "partitions": count}), ())
+
+    async def writes(count):
+        return [await last_sequence(first.bus, TOMBSTONES.at(each)) for each in range(count)]
+
+    async with joined(2) as first:
+        await asyncio.gather(*map(first.ledgers.tombstones.write, earlier))
+        assert all(await writes(2))
+        async with joined(3) as second:
+            await until(lambda: first.partitions.count == second.partitions.count == 3)
+            await asyncio.gather(*map(second.ledgers.tombstones.write, later))
+        assert all(await writes(3))
+        read = first.ledgers.tombstones.read
+        assert all(await asyncio.gather(*map(read, earlier + later)))
+        assert not any(await asyncio.gather(*map(read, unended)))
 
 
 async def test_the_release_s_tasks_finish_and_keep_their_ids_as_partitions_are_added(
