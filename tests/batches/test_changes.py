@@ -24,6 +24,13 @@ def price(x: int) -> int:
         print(x, file=book)
     return x * RATE
 """
+IDLER = """
+import baton
+
+@baton.workflow
+async def idle(ctx):
+    return ctx.input == 1 or await ctx.ask("Go on?")
+"""
 
 
 async def test_results_follow_the_models_address_there_and_back(
@@ -84,6 +91,37 @@ async def test_edited_work_repeats_side_effects_only_when_asked(start_stack, row
     for options in ({"fresh": True}, {}):
         await results(stack, await stack.client.submit_batch(**paying(2), **options))
     assert [mark["amount"] for mark in tools.marks(book)] == [1, 1, 2, 2]
+
+
+async def test_a_python_workflow_may_have_called_only_the_tools_loaded_while_it_ran(
+    start_stack, tmp_path
+):
+    (tmp_path / "idler.py").write_text(IDLER)
+    stack, book = await start_stack(tools={"python": ["idler"]}), str(tmp_path / "book")
+    pay = {"tool": tools.name("pay"), "args": {"path": book, "amount": "{{ input }}"}}
+
+    def submit(workflow, row):
+        (rows := tmp_path / f"{row}.jsonl").write_text(json.dumps(row))
+        return stack.client.submit_batch(workflow=workflow, rows=rows)
+
+    idle, paying = {"steps": {"idle": {"function": "idler.idle"}}}, {"steps": {"pay": pay}}
+    await results(stack, await submit(idle, 1))
+    straddling = await submit(idle, 2)
+    [question] = await stack.questions()
+    await stack.stop()
+    loaded = {"python": ["idler", tools.__name__]}
+    stack.settings = type(stack.settings)(**{**dict(stack.settings), "tools": loaded})
+    await stack.start()
+
+    [paid] = await results(stack, await submit(paying, 1))
+    assert paid["output"] == "paid 1"
+    with pytest.raises(BatonError, match="may have called"):
+        await submit(paying, 2)
+    await stack.client.answer(question.question_id, "yes")
+    await results(stack, straddling)
+    with pytest.raises(BatonError, match="may have called"):
+        await submit(paying, 2)
+    assert [mark["amount"] for mark in tools.marks(book)] == [1]
 
 
 async def test_rows_from_another_source_repeat_side_effects_only_when_asked(

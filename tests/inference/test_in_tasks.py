@@ -34,8 +34,8 @@ async def test_a_replica_that_starts_during_an_outage_waits_it_out(start_stack, 
     first = await stack.start(["inference"])
     await stack.run({"a": {"prompt": "x"}})
 
-    async def is_known():  # Beside the default pool's tools.
-        return await streams.message_count(stack.running.mesh.bus, streams.CATALOGUE) == 2
+    async def is_known():  # Beside the default pool's tools, and their history.
+        return await streams.message_count(stack.running.mesh.bus, streams.CATALOGUE) == 3
 
     await until(is_known)
     await first.stop()

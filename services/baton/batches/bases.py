@@ -84,6 +84,15 @@ class Basis:
         return {name for name, now in self.versions.items() if earlier.get(name, now) != now}
 
 
+def stood_on(bases: Mapping[str, Mapping[str, str]], tools: frozenset[str]) -> frozenset[str]:
+    """Those of the tools that are in any of a batch's bases.
+
+    Its rows may have called others too, which were loaded while they were under way.
+    """
+    callees = {callee for basis in bases.values() for callee in basis}
+    return frozenset(tool for tool in tools if ids.tool_callee(tool) in callees)
+
+
 async def changes_under(connection: AsyncConnection, tally: Tally, basis: Basis) -> list[str]:
     """What has changed since any of the batch's rows started, but for those already set aside."""
     stale = _stale(tally, basis)

@@ -10,17 +10,20 @@ first 1,000 rows and those of one of this work's last 100 batches have half of t
 common.
 """
 
+import math
 from collections.abc import Collection
 
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from baton.batches.bases import stood_on
 from baton.batches.reuse.forecast import Forecast
-from baton.batches.tally import Tally
+from baton.batches.tally import STANDING, Tally
 from baton.core import limits
 from baton.core.errors import BatonError, Code
 from baton.core.sources import BEFORE_PATTERN, FILES_JOINED_BY, NUMBERED, fixed_start, may_overlap
 from baton.records.tables.batches import RowState, batch_rows, batches
+from baton.records.tables.tasks import tasks
 from baton.steps import program_of
 from baton.tools.catalogue import ToolCatalogue
 from baton.workflows.submission import Assignment
@@ -53,7 +56,8 @@ async def check_source(
         theirs = source.split(FILES_JOINED_BY)
         common = sorted(each for each in theirs if any(may_overlap(each, file) for file in files))
         at_risk = acting - spared if forecast.is_relative(batch) else acting
-        if not (shared := common and at_risk & await tools.acting(program_of(plan).plan)):
+        granted = common and at_risk & await tools.acting(program_of(plan).plan)
+        if not (shared := granted and await _within_reach(connection, batch, granted, tools)):
             continue
         ran, remedy = " and ".join(common), _ONLY_THE_REST
         if source == name:
@@ -69,6 +73,31 @@ async def check_source(
             f"batch {batch_id} has run rows of {ran}, and may have called "
             f"{', '.join(sorted(shared))}. {_FRESH}. {remedy}",
         )
+
+
+async def _within_reach(
+    connection: AsyncConnection, batch: int, granted: frozenset[str], tools: ToolCatalogue
+) -> frozenset[str]:
+    """Those of the tools that were loaded while any of the batch's rows ran."""
+    if not (found := (await connection.execute(STANDING.where(batches.c.id == batch))).first()):
+        return granted
+    tally = Tally.of(found)
+    if (known := stood_on(tally.bases, granted)) == granted:
+        return granted
+    start, end = tally.batch.create_time.ToNanoseconds() / 1e9, await _ended_at(connection, tally)
+    return known | (await tools.history()).may_have_had(granted, start, end)
+
+
+async def _ended_at(connection: AsyncConnection, tally: Tally) -> float:
+    """When its last row did. Infinity if one is under way, or nobody knows."""
+    if tally.batch.rows.running or tally.batch.rows.waiting:
+        return math.inf
+    ended_at = tasks.c.ended_at_s
+    ends = sa.select(sa.func.count(), sa.func.count(ended_at), sa.func.max(ended_at)).where(
+        tasks.c.tenant == tally.tenant, tasks.c.batch_id == tally.batch.batch_id
+    )
+    count, ended, last = (await connection.execute(ends)).one()
+    return float(last) if count and ended == count else math.inf
 
 
 async def check_renamed(

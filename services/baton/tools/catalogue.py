@@ -14,6 +14,7 @@ from baton.broker.jetstream.streams import CATALOGUE
 from baton.broker.mesh import Mesh
 from baton.config.tools import DEFAULT_POOL
 from baton.steps import Plan
+from baton.tools.history import ToolHistory, note_loaded
 from baton.tools.tool import ToolSpec
 from baton.workflows.validation import Catalogue
 
@@ -22,7 +23,9 @@ _TRUSTED_S = 2.0
 
 async def publish_pool(mesh: Mesh, pool: str, specs: Iterable[ToolSpec]) -> None:
     """Describe a pool's tools. The description outlives the pool's executors."""
-    data = zlib.compress(json.dumps([asdict(spec) for spec in specs]).encode())
+    described = [asdict(spec) for spec in specs]
+    await retrying(note_loaded, mesh.bus, pool, [each["name"] for each in described])
+    data = zlib.compress(json.dumps(described).encode())
     await retrying(mesh.bus.append, _subject(pool), data)
 
 
@@ -85,6 +88,9 @@ class ToolCatalogue:
         specs = matching(await self.specs(), list(globs))
         names = {spec.name for spec in specs if spec.side_effects and spec.name != "memory.add"}
         return frozenset(names if self.is_complete else names.union(globs))
+
+    async def history(self) -> ToolHistory:
+        return await retrying(ToolHistory.read, self._mesh.bus, self._pools)
 
     @property
     def is_complete(self) -> bool:

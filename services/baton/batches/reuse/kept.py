@@ -8,6 +8,7 @@ from itertools import chain
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from baton.batches.bases import stood_on
 from baton.batches.reuse.forecast import Forecast, Work
 from baton.batches.reuse.relatives import Family
 from baton.batches.reuse.twins import Page, Run, forerunners_of, twins_of
@@ -17,6 +18,7 @@ from baton.mesh.v1.baton_pb2 import Kept
 from baton.records.tables.tasks import trails
 from baton.records.trail_rows import unpack
 from baton.tools.catalogue import ToolCatalogue
+from baton.tools.history import ToolHistory
 from baton.v1.event_pb2 import Event
 
 
@@ -29,6 +31,7 @@ class Keeper:
     def __init__(self, tally: Tally, family: Family, work: Work, tools: ToolCatalogue) -> None:
         self._tally, self._family, self._work, self._tools = tally, family, work, tools
         self._acting: dict[int, frozenset[str]] = {}
+        self._history: ToolHistory | None = None
 
     @property
     def has_relatives(self) -> bool:
@@ -77,8 +80,15 @@ class Keeper:
             if twin.began_at_s >= self._family.own.fresh_at_s:
                 if relative.id not in self._acting:
                     self._acting[relative.id] = await self._tools.acting(relative.program.plan)
-                barred |= self._acting[relative.id]
+                barred |= await self._within_reach(twin, self._acting[relative.id])
         return barred
+
+    async def _within_reach(self, run: Run, granted: frozenset[str]) -> frozenset[str]:
+        """Those of the tools that were loaded while it ran."""
+        if (known := stood_on(run.relative.bases, granted)) == granted:
+            return granted
+        self._history = self._history or await self._tools.history()
+        return known | self._history.may_have_had(granted, *run.span)
 
     def _side_effects(self, runs: Sequence[Run], spans: Mapping[str, list[bytes]]) -> set[bytes]:
         acting = self._work.basis.acting

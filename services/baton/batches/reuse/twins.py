@@ -8,6 +8,7 @@ A row counts as edited if it has fields in common with the one that has gone, an
 gained or lost columns, or what it kept tells it from the 16 rows on each side.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Self, TypeAlias
@@ -29,6 +30,7 @@ WENT_WELL = RowState.SUCCEEDED, RowState.FILTERED
 _Cells: TypeAlias = set[tuple[str, str]]
 _CURRENT = batch_rows.alias("present")
 _RUN = sa.select(batch_rows.c.task_id.label("own"), *EARLIER.c["batch", "task_id", "basis"])
+_RECORD = sa.select(*tasks.c["key", "run", "state", "submitted_at_s", "ended_at_s"])
 _NEIGHBOURS = range(-16, 17)
 
 
@@ -43,6 +45,12 @@ class Run(NamedTuple):
     @property
     def began_at_s(self) -> float:
         return float(self.task.submitted_at_s if self.task else self.relative.began_at_s)
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """Times between which all of the row's tasks ran. The second may be infinity."""
+        ended_at_s = self.task.ended_at_s if self.task else None
+        return min(self.relative.began_at_s, self.began_at_s), ended_at_s or math.inf
 
     @property
     def went_well(self) -> bool:
@@ -151,7 +159,7 @@ async def _runs(
     recorded: dict[str, StoredRow] = {}
     for some in batched(keys, limits.MAX_PAGE_SIZE):
         page = tasks.c.key.in_(some)
-        records = sa.select(*tasks.c["key", "run", "state", "submitted_at_s"]).where(page)
+        records = _RECORD.where(page)
         recorded |= {task.key: task for task in await connection.execute(records)}
     runs, members = defaultdict[str, list[Run]](list), family.members
     for pair, key in zip(pairs, keys, strict=True):
