@@ -7,7 +7,7 @@ import openai
 import pytest
 
 from tests.gateway.calling import GUARDED, WORKING, client, new_key
-from tests.support.live import Gate
+from tests.support.live import STREAMER, Gate
 from tests.support.model_server import DROP, Fault, Reply, last_text
 from tests.support.waiting import until
 
@@ -43,7 +43,9 @@ async def test_a_workflow_answers_whole_and_streamed_with_its_usage(start_stack)
     gate = Gate("there")
     reply = Reply("Hello there", reasoning="Greet.", before_word=gate)
     stack = await start_stack(
-        lambda body: reply if last_text(body) == "Hi" else "An aside", services=WORKING
+        lambda body: reply if last_text(body) == "Hi" else "An aside",
+        services=WORKING,
+        served_as=STREAMER,
     )
     inner = {"steps": {"say": CHAT}, "output": "{{ steps.say }}"}
     await register(
@@ -132,7 +134,7 @@ async def test_a_reply_that_is_begun_again_goes_on_only_if_it_is_the_same(start_
         other=[first["other"], "One too many"],
         long=[Reply("One two", finish_reason="length"), Reply("Short", before_word=Gate("Short"))],
     )
-    stack = await start_stack(script, services=WORKING)
+    stack = await start_stack(script, services=WORKING, served_as=STREAMER)
     await register(stack.client, bot={"say": CHAT})
 
     async def streamed(name):
@@ -164,7 +166,7 @@ async def test_a_dropped_connection_cancels_its_task_unless_it_can_come_back(sta
     async def states():
         return sorted([task.state async for task in stack.client.list()])
 
-    stack = await start_stack(script, services=WORKING)
+    stack = await start_stack(script, services=WORKING, served_as=STREAMER)
     await register(stack.client, bot={"say": CHAT})
     asked, keyed = {"model": "bot", "messages": user("Hi")}, {"Idempotency-Key": "k"}
 
@@ -210,7 +212,7 @@ async def test_a_stopping_gateway_finishes_its_replies_or_says_why_not(start_sta
             await ai.chat.completions.create(model="none", messages=user("Hi"))
         return refused.value.status_code == 503
 
-    stack = await start_stack(script, services=("inference", "executor"))
+    stack = await start_stack(script, services=("inference", "executor"), served_as=STREAMER)
     gateway = await start_gateway(600)
     await register(stack.client, bot={"say": CHAT})
     async with chat_client(stack, max_retries=0) as ai:

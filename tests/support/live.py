@@ -7,6 +7,9 @@ from baton.broker.live.outlet import Outlet
 from baton.mesh.v1.live_pb2 import Label, Piece
 from baton.v1.delta_pb2 import DeltaKind
 
+STREAMER = "llama-3"
+"""A name under which even a model's first reply is streamed."""
+
 
 class Wire:
     """Outlets and one watcher's inbox, with nothing between them."""

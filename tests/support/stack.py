@@ -22,7 +22,7 @@ from tests.support.waiting import until
 ANY_PORT = "127.0.0.1:0"
 
 
-def scripted_settings(model, *names, **more):
+def scripted_settings(model, /, *names, **more):
     """The `models` section in which each name, and `default`, is served by the scripted server."""
     return {
         name: {"backend": "openai", "url": model.url, "model": name, **more}
@@ -116,8 +116,11 @@ async def start_stack(nats_server, tmp_path):
     """`await start_stack(script, services=..., model_names=..., **settings)` gives a Stack."""
     async with AsyncExitStack() as exits:
 
-        async def start(script=lambda _: "", *, services=SERVICES, model_names=(), **settings):
+        async def start(
+            script=lambda _: "", *, services=SERVICES, model_names=(), served_as="", **settings
+        ):
             model = await exits.enter_async_context(scripted_model(script))
+            served = {"model": served_as} if served_as else {}
             sections = {
                 "nats": {"url": nats_server.url},
                 "gateway": {"grpc": ANY_PORT, "http": ANY_PORT},
@@ -126,7 +129,7 @@ async def start_stack(nats_server, tmp_path):
             settings = {
                 "config_dir": tmp_path,
                 "data_dir": tmp_path / "data",
-                "models": scripted_settings(model, *model_names),
+                "models": scripted_settings(model, *model_names, **served),
                 **settings,
                 **{name: keys | settings.get(name, {}) for name, keys in sections.items()},
             }

@@ -51,7 +51,7 @@ class Model:
         self._replicas = replicas
         self._admission = Admission(endpoints, settings, replicas)
         self._usual_output_tokens = _FIRST_GUESS_OUTPUT_TOKENS
-        self._habits = Habits(settings.model)
+        self._habits = Habits(settings.model, may_be_alias=settings.backend == "openai")
         self.meter = Meter(name, settings, lambda: self._admission.waiting)
         for endpoint in endpoints:
             self.meter.watch(endpoint)

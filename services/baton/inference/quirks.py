@@ -43,6 +43,13 @@ OPENS_REASONING = re.compile(
 )
 """In the names of models whose templates may do that unasked."""
 
+KNOWN_FAMILIES = re.compile(
+    r"gpt-|\bo\d\b|claude|gemini|gemma|grok|llama-?\d|mi[sx]tral|ministral|codestral|devstral"
+    r"|qwen-?\d|phi-?\d|smollm|olmo|granite|command-|nova-|deepseek-(chat|v\d)|kimi-k|glm-?\d",
+    re.IGNORECASE,
+)
+"""In names that `OPENS_REASONING` can be trusted about. Any other may be an alias of any model."""
+
 TOOL_CALL_TAGS = (
     ("<tool_call>", "</tool_call>"),  # Hermes, Qwen, SmolLM
     ("[TOOL_CALLS]", "</s>"),  # Mistral

@@ -13,7 +13,7 @@ from baton.v1.event_pb2 import Event
 from baton.v1.task_service_pb2 import WatchTaskRequest
 from tests.gateway.calling import ASK, GUARDED, SAY, WORKING, client, events_in, http, new_key
 from tests.support import tools
-from tests.support.live import Gate, told, whole
+from tests.support.live import STREAMER, Gate, told, whole
 from tests.support.model_server import Reply, last_text
 
 
@@ -41,7 +41,9 @@ async def test_a_watcher_sees_calls_as_they_go_and_in_order_with_the_trail(start
             Reply("Unwatched"),
         ]
     )
-    stack = await start_stack(lambda _: next(replies), services=WORKING, tools=tools.MODULE)
+    stack = await start_stack(
+        lambda _: next(replies), services=WORKING, tools=tools.MODULE, served_as=STREAMER
+    )
     step = {"prompt": "Go", "tools": tools.name("visit"), "checks": [{"regex": "good"}]}
     task_id = await stack.client.submit(workflow={"steps": {"say": step}}, live=True)
 
@@ -93,6 +95,7 @@ async def test_tokens_reach_only_their_tenant_and_never_the_ledger(start_stack):
         lambda body: Reply(f"{last_text(body)} end", before_word=gate),
         services=WORKING,
         gateway=GUARDED,
+        served_as=STREAMER,
     )
     keys = {tenant: await new_key(stack, tenant) for tenant in ("acme", "globex")}
     async with http(stack, keys["acme"]) as acme, client(stack, keys["globex"]) as globex:
@@ -129,7 +132,7 @@ async def test_a_watcher_is_told_to_start_over_when_the_model_or_the_gateway_dro
         [Reply("First try more", before_word=Gate("more")), Reply("Next more", before_word=gate)]
     )
     stack = await start_stack(
-        lambda _: next(replies), services=("inference", "executor", "recorder")
+        lambda _: next(replies), services=("inference", "executor", "recorder"), served_as=STREAMER
     )
     gateway = await stack.start(["gateway"])
     task_id = await stack.client.submit(workflow=SAY, live=True)

@@ -4,7 +4,7 @@ from playwright.async_api import expect
 
 from tests.gateway.calling import SAY, WORKING
 from tests.gateway.console.browsing import region, visit
-from tests.support.live import Gate
+from tests.support.live import STREAMER, Gate
 from tests.support.model_server import DROP, Reply
 
 
@@ -16,7 +16,7 @@ async def test_a_new_task_shows_its_text_as_it_comes_and_drops_what_is_void(star
             Reply("Anew end", before_word=gates[1]),
         ]
     )
-    stack = await start_stack(lambda _: next(replies), services=WORKING)
+    stack = await start_stack(lambda _: next(replies), services=WORKING, served_as=STREAMER)
     await stack.client.register_workflow(SAY, name="say")
     await visit(page, stack, "#/submit")
     await page.get_by_role("radio", name="Named workflow").check()

@@ -36,12 +36,13 @@ class _Within(Enum):
 class Habits:
     """When one model's replies begin in the middle of reasoning, which its template has opened."""
 
-    def __init__(self, model: str) -> None:
-        self._is_suspect = bool(quirks.OPENS_REASONING.search(model))
+    def __init__(self, model: str, *, may_be_alias: bool) -> None:
+        is_unknown = may_be_alias and not quirks.KNOWN_FAMILIES.search(model)
+        self._is_suspect = is_unknown or bool(quirks.OPENS_REASONING.search(model))
         self._by_switches = LRUCache[str, bool](_HABITS_REMEMBERED)
 
     def begins_in_reasoning(self, prompt: Prompt) -> bool | None:
-        """None if there is cause to think so, and no reply has shown it yet."""
+        """None if they may, and no reply has shown it yet."""
         switches = _switches_of(prompt)
         may = self._is_suspect or _THINKING_ON.search(switches)
         return self._by_switches.get(switches, None if may else False)

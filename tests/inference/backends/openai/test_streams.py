@@ -1,6 +1,8 @@
 """A streamed answer is read as the same answer in one piece would be."""
 
+import asyncio
 import json
+from functools import partial
 
 import pytest
 from aiohttp import web
@@ -11,10 +13,16 @@ from baton.inference.backends.openai.ollama import GREETING
 from baton.inference.parsing.answers import CUT_OFF
 from tests.inference.asking import COLOUR, PAINT, ask, error_of
 from tests.inference.backends.openai.providers import completion, provider, refusal
-from tests.support.live import Wire, told, whole
+from tests.support.live import STREAMER, Gate, Wire, told, whole
 from tests.support.model_server import Reply, scripted_model
+from tests.support.waiting import until
 
 USAGE = {"choices": [], "usage": {"prompt_tokens": 3, "completion_tokens": 2}}
+
+
+@pytest.fixture
+def open_registry(open_registry):
+    return partial(open_registry, model=STREAMER)
 
 
 def events(*chunks):
@@ -195,7 +203,9 @@ async def test_a_server_that_will_not_stream_and_the_cache_give_one_piece(open_r
     assert len(server.seen) == 4
 
 
-async def test_reasoning_that_only_closes_is_taken_back_once_and_then_expected(open_registry):
+async def test_reasoning_under_a_misleading_name_is_taken_back_only_once(
+    open_registry,
+):
     def script(body):
         return "Plain." if "chat_template_kwargs" in body else "Hm.\n</think>\n\nYes."
 
@@ -216,11 +226,25 @@ async def test_reasoning_that_only_closes_is_taken_back_once_and_then_expected(o
     [
         ("deepseek-ai/DeepSeek-R1-Distill-Qwen-7B", {}),
         ("Qwen/Qwen3-4B-Thinking-2507", {}),
-        ("house", {"chat_template_kwargs": {"thinking": True}}),
+        ("Qwen/Qwen2.5-7B", {"chat_template_kwargs": {"thinking": True}}),
+        ("house", {}),
     ],
 )
-async def test_the_first_reasoning_of_a_likely_thinker_is_never_text(open_registry, model, params):
+async def test_the_first_reasoning_of_a_suspect_is_never_text(open_registry, model, params):
     async with scripted_model(lambda body: "Hm, well.\n</think>\n\nYes.") as server:
         await ask(open_registry(url=server.url, model=model), params=params, wire=(wire := Wire()))
 
     assert told(wire.deltas) == whole("Yes.", "Hm, well.")
+
+
+async def test_a_model_under_an_alias_streams_once_it_has_given_a_plain_reply(open_registry):
+    replies = iter(["Plain.", Reply("One two", before_word=(gate := Gate("two")))])
+    async with scripted_model(lambda body: next(replies)) as server:
+        registry, wire = open_registry(url=server.url, model="house"), Wire()
+        await ask(registry)
+        asking = asyncio.create_task(ask(registry, wire=wire))
+        await until(lambda: ("text", "One") in told(wire.deltas))
+        gate.open()
+        await asking
+
+    assert told(wire.deltas) == whole("One two")
