@@ -26,7 +26,8 @@ async def test_more_calls_than_one_heartbeat_can_name_are_kept_or_stopped(nats_s
 
     monkeypatch.setattr(limits, "MESSAGE_BYTES", 1000)
     monkeypatch.setattr(limits, "HEARTBEAT_S", 0.05)
-    monkeypatch.setattr(limits, "SILENT_SERVICE_BEATS", 100)
+    for name in ("SILENT_SERVICE_BEATS", "SILENT_CALLER_BEATS"):
+        monkeypatch.setattr(limits, name, 1000)
     names = [f"{number:03}" for number in range(300)]
     async with (
         join_mesh(nats_server.url, Settings(), ["inference"]) as mesh,

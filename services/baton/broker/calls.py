@@ -4,7 +4,9 @@ A call may take ten minutes, yet a death must be noticed in seconds, so there is
 Instead, every second a replica tells each caller which of its calls it is working on, and the
 caller answers with those that it still wants. A caller that hears nothing sends its call again,
 a replica that hears nothing stops, and a call that is no longer wanted is cancelled. That is two
-messages a second for each pair of processes, and two more for every 32,768 calls that are waiting.
+messages a second for each pair of processes, and two more for every 4,096 calls that are waiting.
+
+A heartbeat also says what its calls have cost so far, since one that is cancelled gets no reply.
 """
 
 import asyncio
@@ -13,7 +15,7 @@ import itertools
 import os
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,10 +29,12 @@ from baton.broker.methods import Method, Request, Response
 from baton.broker.presence import Peers
 from baton.core import ids, limits
 from baton.core.errors import BatonError, Code
+from baton.core.lists import batched
 from baton.engine.values import Blobs
 from baton.mesh.v1.baton_pb2 import Value
-from baton.mesh.v1.call_pb2 import Call, Origin, Reply
+from baton.mesh.v1.call_pb2 import Accrual, Call, Origin, Reply
 from baton.telemetry import trace_context
+from baton.v1.chat_pb2 import Usage
 from baton.v1.task_pb2 import Error
 
 log = structlog.get_logger()
@@ -39,7 +43,8 @@ Handlers = Mapping[Method[Any, Any], Callable[[Any, Origin], Awaitable[Any]]]
 
 _BEAT = "beat"
 _NOBODY_THERE_PAUSE_S = 0.25
-_BEAT_BYTES_A_CALL = 16
+_BEAT_BYTES_A_CALL = 128
+"""Room for its token and its accrual."""
 
 
 def _subject(service: str, replica: str | None = None) -> str:
@@ -61,6 +66,8 @@ class Posted:
     reply: asyncio.Future[Reply | None]
     """None if nobody is working on it."""
     silent_beats: int = 0
+    accrued: Usage | None = None
+    """What it had cost at the last heartbeat."""
 
     def settle(self, reply: Reply | None) -> None:
         if not self.reply.done():
@@ -93,12 +100,14 @@ class CallClient:
         key: bytes | None = None,
         wait_for_ready: bool = True,
         posted: Posted | None = None,
+        if_cancelled: Callable[[Usage], None] | None = None,
     ) -> Response:
         """Make a call.
 
         Equal requests with the same `key` that meet at a replica are answered by one piece of
         work. If no replica is there, it waits for one, or without `wait_for_ready` is UNAVAILABLE.
-        If `posted` is this very call, its reply is used.
+        If `posted` is this very call, its reply is used. If it is cancelled after it has cost
+        anything, `if_cancelled` is told what.
         """
         data, began = request.SerializeToString(), time.monotonic()
         call, replica = self._address(method, request, data, origin, key)
@@ -107,8 +116,14 @@ class CallClient:
                 if posted is None or posted.call_id != call.id or posted.reply.cancelled():
                     call.request.CopyFrom(await _pack(self._payloads, call.id, data))
                     posted = await self._send(method.service, replica, call)
-                awaited, posted = posted.reply, None
-                if (reply := await awaited) is None:
+                awaited, posted = posted, None
+                try:
+                    reply = await awaited.reply
+                except asyncio.CancelledError:
+                    if if_cancelled and awaited.accrued:
+                        if_cancelled(awaited.accrued)
+                    raise
+                if reply is None:
                     raise BatonError(Code.UNAVAILABLE, f"no {method.service} service is answering")
                 if not reply.HasField("error"):
                     response = await self._payloads.get(call.id.hex(), reply.response)
@@ -162,13 +177,20 @@ class CallClient:
     async def _receive(self, message: Msg) -> None:
         token = message.subject.rpartition(".")[2]
         if token == _BEAT:
-            wanted = [t for t in Reply.FromString(message.data).working if t in self._awaited]
-            for each in wanted:
-                self._awaited[each].silent_beats = 0
+            wanted = self._hear_beat(Reply.FromString(message.data))
             await self._bus.send(message.reply, Reply(working=wanted).SerializeToString())
         elif awaited := self._awaited.get(bytes.fromhex(token)):
             # An empty message is the server's word that nobody listens.
             awaited.settle(Reply.FromString(message.data) if message.data else None)
+
+    def _hear_beat(self, beat: Reply) -> list[bytes]:
+        """Gives the calls that are still wanted."""
+        wanted = [token for token in beat.working if token in self._awaited]
+        accrued = {each.token: each.usage for each in beat.accruals}
+        for token in wanted:
+            posted = self._awaited[token]
+            posted.silent_beats, posted.accrued = 0, accrued.get(token)
+        return wanted
 
     async def _count(self) -> None:
         # Counts beats rather than time, so that a stall of this process is not blamed on others.
@@ -184,6 +206,16 @@ class CallClient:
 class _ActiveCall:
     task: asyncio.Task[None]
     inboxes: set[str] = field(default_factory=set)
+    accrued: Usage | None = None
+
+
+_current_call = contextvars.ContextVar[_ActiveCall]("current_call")
+
+
+def note_accrued(usage: Usage | None) -> None:
+    """Say what the call that is being answered, if any, would have cost if it were stopped now."""
+    if work := _current_call.get(None):
+        work.accrued = usage
 
 
 @dataclass
@@ -191,7 +223,7 @@ class _CallingProcess:
     """A process with calls here."""
 
     work: dict[bytes, _ActiveCall] = field(default_factory=dict)
-    named: deque[dict[str, list[bytes]]] = field(
+    named: deque[dict[str, Sequence[bytes]]] = field(
         default_factory=lambda: deque(maxlen=limits.SILENT_CALLER_BEATS)
     )
     """For each recent heartbeat, the tokens on the pages that it has not answered, by number."""
@@ -225,7 +257,7 @@ class _Answerer:
 
     async def _answer(self, call_id: bytes, handed: list[Call]) -> None:
         """The call is handed over in a list, so that no frame keeps it once it has been opened."""
-        work = self._work[call_id]
+        _current_call.set(work := self._work[call_id])
         try:
             reply = (await self._reply_to(call_id, handed)).SerializeToString()
         finally:
@@ -272,12 +304,13 @@ class _Answerer:
 
     async def _name_calls(self, address: str, client: _CallingProcess) -> None:
         """In pages, each of which fits a message and is answered by itself."""
-        working, size = list(client.work), limits.MESSAGE_BYTES // _BEAT_BYTES_A_CALL
-        starts = range(0, len(working), size)
-        pages = {next(self._page_numbers): working[start : start + size] for start in starts}
+        size = limits.MESSAGE_BYTES // _BEAT_BYTES_A_CALL
+        accrued = {token: work.accrued for token, work in client.work.items() if work.accrued}
+        pages = {next(self._page_numbers): each for each in batched(list(client.work), size)}
         client.named.append(dict(pages))
         for number, tokens in pages.items():
-            page = Reply(working=tokens).SerializeToString()
+            accruals = [Accrual(token=t, usage=accrued[t]) for t in tokens if t in accrued]
+            page = Reply(working=tokens, accruals=accruals).SerializeToString()
             await self._bus.send(f"{address}.{_BEAT}", page, f"{self.inbox}.{number}.{address}")
 
     async def hear(self, message: Msg) -> None:

@@ -141,7 +141,9 @@ def with_prompts(events: Iterable[Event]) -> Iterator[tuple[Event, list[Json]]]:
 
 
 def is_conversation(event: Event) -> bool:
-    return event.HasField("model_called") and event.model_called.purpose not in _ASIDES
+    """A call that was charged for and gave no reply is no part of one."""
+    call = event.model_called
+    return bool(call.reply.ByteSize()) and call.purpose not in _ASIDES
 
 
 def _joined(trajectories: Iterable[Trajectory]) -> list[Trajectory]:

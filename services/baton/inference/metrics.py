@@ -87,14 +87,21 @@ class Meter:
 
     def charge(self, tokens: Tokens) -> Usage:
         """Count what the server billed for one request, and give that with its cost."""
-        read, written, estimated = tokens
-        if estimated and self._expects_usage:
+        if tokens.estimated and self._expects_usage:
             self._expects_usage = False
             log.warning("the server gave no token counts, so they are estimated", model=self._model)
-        self._input_tokens.inc(read)
-        self._output_tokens.inc(written)
-        if cost := (read * self._prices.input + written * self._prices.output) / 1e6:
-            self._cost.inc(cost)
+        return self.count(self.price(tokens))
+
+    def count(self, usage: Usage) -> Usage:
+        self._input_tokens.inc(usage.input_tokens)
+        self._output_tokens.inc(usage.output_tokens)
+        if usage.cost:
+            self._cost.inc(usage.cost)
+        return usage
+
+    def price(self, tokens: Tokens) -> Usage:
+        read, written, estimated = tokens
+        cost = (read * self._prices.input + written * self._prices.output) / 1e6
         return Usage(
             input_tokens=read, output_tokens=written, estimated_tokens=estimated, cost=cost
         )

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from baton.broker.calls import note_accrued
 from baton.config.models import ModelSettings
 from baton.core import limits
 from baton.core.errors import BatonError, Code
@@ -25,7 +26,7 @@ from baton.inference.relay import Relay
 from baton.inference.scheduling.admission import Admission
 from baton.inference.scheduling.endpoint import Endpoint, backoff_s
 from baton.inference.scheduling.turns import Requester, Turn
-from baton.inference.tokens import Tokens, count_tokens
+from baton.inference.tokens import Tokens, count_tokens, estimate_unanswered
 from baton.mesh.v1.inference_pb2 import GenerateResponse
 from baton.v1.chat_pb2 import Usage
 from baton.v1.task_pb2 import Error
@@ -127,6 +128,10 @@ class Model:
         """Ask once, tell the endpoint how that went, and give its place back."""
         clock = asyncio.get_running_loop().time
         started_at, running, used_tokens = clock(), endpoint.running, 0.0
+        unanswered = self.meter.price(
+            estimate_unanswered(prompt, turn.read, self._usual_output_tokens)
+        )
+        note_accrued(_as_one_call([*billed, unanswered]))
         try:
             async with asyncio.timeout(limits.MAX_MODEL_CALL_S):
                 completion = await endpoint.backend.generate(prompt)
@@ -145,9 +150,11 @@ class Model:
             endpoint.note_answer(clock())
             raise
         except TimeoutError:
+            billed.append(self.meter.count(unanswered))
             reason = f"no answer in {limits.MAX_MODEL_CALL_S:.0f} s (MAX_MODEL_CALL_S)"
             raise BatonError(Code.TIMEOUT, reason) from None
         except asyncio.CancelledError:
+            self.meter.count(unanswered)
             used_tokens = turn.tokens
             raise
         else:
@@ -158,6 +165,7 @@ class Model:
                 endpoint.ask_cache_size(clock())
             return completion
         finally:
+            note_accrued(_as_one_call(billed) if billed else None)
             self._admission.release(turn, endpoint, used_tokens - turn.tokens)
 
     def _learn(self, endpoint: Endpoint, tokens: Tokens, seconds: float, running: int) -> float:

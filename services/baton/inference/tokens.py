@@ -28,6 +28,12 @@ def count_tokens(prompt: Prompt, completion: Completion) -> Tokens:
     return Tokens(read, written, estimated=read + written - reported)
 
 
+def estimate_unanswered(prompt: Prompt, read: int, usually_written: float) -> Tokens:
+    """For a request that was given up. Its server says nothing, and may bill a whole answer."""
+    written = round(min(usually_written, _most_written(prompt) or math.inf))
+    return Tokens(read, written, estimated=read + written)
+
+
 def estimate_input(prompt: Prompt) -> int:
     texts = [] if prompt.schema is None else [dumps(prompt.schema)]
     for tool in prompt.tools:
@@ -39,10 +45,14 @@ def estimate_input(prompt: Prompt) -> int:
 
 
 def _estimate_output(prompt: Prompt, completion: Completion) -> int:
-    most = prompt.params.get("max_tokens") or prompt.params.get("max_completion_tokens")
-    if completion.finish is Finish.CUT_OFF and isinstance(most, int) and 0 < most < 2**32:
+    if completion.finish is Finish.CUT_OFF and (most := _most_written(prompt)):
         return most  # They may all have gone on reasoning that is not shown.
     return _estimate([completion.text, completion.reasoning, *_texts_of(completion.tool_calls)])
+
+
+def _most_written(prompt: Prompt) -> int | None:
+    most = prompt.params.get("max_tokens") or prompt.params.get("max_completion_tokens")
+    return most if isinstance(most, int) and 0 < most < 2**32 else None
 
 
 def _texts_of(calls: Iterable[ToolCall]) -> list[str]:

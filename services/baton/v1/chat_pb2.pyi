@@ -125,7 +125,7 @@ class Usage(_message.Message):
     ESTIMATED_TOKENS_FIELD_NUMBER: _builtins.int
     REUSED_CALLS_FIELD_NUMBER: _builtins.int
     model_calls: _builtins.int
-    """How many times a model answered."""
+    """How many times a model answered, or was stopped while it did."""
     input_tokens: _builtins.int
     """Tokens read."""
     output_tokens: _builtins.int

@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from baton.broker.mesh import Mesh
 from baton.broker.methods import EMBED, GENERATE, Method, Request, Response
@@ -135,18 +136,37 @@ class HopContext(HopSetting):
                 lookup = Lookup(lookup.identity)
         model = lookup.earlier.model_called.model if lookup.earlier else request.model
         self.models_asked.append(model)
+        about = Delta(model=model, purpose=purpose, speaker=speaker)
+        count = partial(self._count_call, request, about, recorded, began_s)
         if lookup.earlier:
             response = _reused(lookup.earlier)
         else:
-            about = Delta(model=model, purpose=purpose, speaker=speaker)
             label = label_of(self, len(self.models_asked), about, overheard=overheard)
-            response = await self._ask(request, label)
+            response = await self._ask(
+                request, label, lambda usage: self.note(count(GenerateResponse(usage=usage)))
+            )
+        event = count(response)
+        if response.HasField("error"):
+            self.note(event)
+            raise BatonError(Code.parse(response.error.code), response.error.message)
+        self.note(lookup.marking(event, ids.model_callee(model), usable=not response.flaw))
+        return response
+
+    def _count_call(
+        self,
+        request: GenerateRequest,
+        about: Delta,
+        recorded: int,
+        began_s: float,
+        response: GenerateResponse,
+    ) -> Event:
+        """Add it to the usage, and give its event for the trail."""
         self._usage = self._usage or Usage()
         budgets.add(self._usage, response.usage)
         called = ModelCalled(
-            model=model,
-            purpose=purpose,
-            speaker=speaker,
+            model=about.model,
+            purpose=about.purpose,
+            speaker=about.speaker,
             prompt=request.messages[recorded:],
             continued=recorded > 0,
             reply=response.message,
@@ -156,14 +176,11 @@ class HopContext(HopSetting):
             finish_reason=response.finish_reason,
             refusal=response.refusal,
         )
-        event = Event(model_called=called, duration_s=self.clock.seconds - began_s)
-        if response.HasField("error"):
-            self.note(event)
-            raise BatonError(Code.parse(response.error.code), response.error.message)
-        self.note(lookup.marking(event, ids.model_callee(model), usable=not response.flaw))
-        return response
+        return Event(model_called=called, duration_s=self.clock.seconds - began_s)
 
-    async def _ask(self, request: GenerateRequest, label: Label) -> GenerateResponse:
+    async def _ask(
+        self, request: GenerateRequest, label: Label, if_cancelled: Callable[[Usage], None]
+    ) -> GenerateResponse:
         """Within the budget."""
         self._usage = self._usage or Usage()
         used = Usage()
@@ -185,7 +202,9 @@ class HopContext(HopSetting):
                 raise nap.begin(await self.mesh.post(GENERATE, request, origin, key))
         while True:
             with SharingIfSlow():
-                response = await self.mesh.call(GENERATE, request, origin, key=key, posted=posted)
+                response = await self.mesh.call(
+                    GENERATE, request, origin, key=key, posted=posted, if_cancelled=if_cancelled
+                )
             if not response.withdrawn:
                 return response
             posted = None

@@ -4,7 +4,7 @@ import bisect
 import pytest
 
 from baton.core import limits
-from baton.core.errors import BatonError, Code
+from baton.core.errors import Code
 from baton.inference.backend import Misconfigured, Outage, Overloaded, Unreachable
 from tests.inference.scheduling.simulation import Server, ask, ask_many, model_on, now, simulated
 
@@ -200,8 +200,10 @@ async def test_a_ten_minute_call_runs_once():
 
 @simulated
 async def test_a_call_that_never_ends_times_out():
-    with pytest.raises(BatonError, match="MAX_MODEL_CALL_S"):
-        await ask(model_on(Server(lambda text: asyncio.Future())), "stuck")
+    response = await ask(model_on(Server(lambda text: asyncio.Future())), "stuck")
+    assert (response.error.code, response.usage.model_calls) == (Code.TIMEOUT, 1)
+    assert "MAX_MODEL_CALL_S" in response.error.message
+    assert response.usage.estimated_tokens > 0
 
 
 @simulated

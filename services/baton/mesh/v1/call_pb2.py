@@ -24,22 +24,25 @@ _sym_db = _symbol_database.Default()
 
 from baton.mesh.v1 import baton_pb2 as baton_dot_mesh_dot_v1_dot_baton__pb2
 from baton.mesh.v1 import live_pb2 as baton_dot_mesh_dot_v1_dot_live__pb2
+from baton.v1 import chat_pb2 as baton_dot_v1_dot_chat__pb2
 from baton.v1 import task_pb2 as baton_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x62\x61ton/mesh/v1/call.proto\x12\rbaton.mesh.v1\x1a\x19\x62\x61ton/mesh/v1/baton.proto\x1a\x18\x62\x61ton/mesh/v1/live.proto\x1a\x13\x62\x61ton/v1/task.proto\"\xaa\x01\n\x06Origin\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x10\n\x08task_key\x18\x02 \x01(\t\x12\r\n\x05\x62\x61tch\x18\x03 \x01(\x08\x12\x14\n\x0csubmitted_at\x18\x04 \x01(\x01\x12\x0f\n\x07task_id\x18\x05 \x01(\t\x12\x0b\n\x03hop\x18\x06 \x01(\x0c\x12\x10\n\x08\x62\x61tch_id\x18\x08 \x01(\t\x12#\n\x05label\x18\t \x01(\x0b\x32\x14.baton.mesh.v1.LabelJ\x04\x08\x07\x10\x08\"p\n\x04\x43\x61ll\x12\n\n\x02id\x18\x01 \x01(\x0c\x12\x0e\n\x06method\x18\x02 \x01(\t\x12%\n\x06origin\x18\x03 \x01(\x0b\x32\x15.baton.mesh.v1.Origin\x12%\n\x07request\x18\x04 \x01(\x0b\x32\x14.baton.mesh.v1.Value\"`\n\x05Reply\x12\x0f\n\x07working\x18\x01 \x03(\x0c\x12&\n\x08response\x18\x02 \x01(\x0b\x32\x14.baton.mesh.v1.Value\x12\x1e\n\x05\x65rror\x18\x03 \x01(\x0b\x32\x0f.baton.v1.Error\"T\n\x08Presence\x12\x0f\n\x07replica\x18\x01 \x01(\t\x12\x10\n\x08services\x18\x02 \x03(\t\x12\x10\n\x08troubles\x18\x03 \x03(\t\x12\x13\n\x0bpartitioned\x18\x04 \x01(\x08\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x62\x61ton/mesh/v1/call.proto\x12\rbaton.mesh.v1\x1a\x19\x62\x61ton/mesh/v1/baton.proto\x1a\x18\x62\x61ton/mesh/v1/live.proto\x1a\x13\x62\x61ton/v1/chat.proto\x1a\x13\x62\x61ton/v1/task.proto\"\xaa\x01\n\x06Origin\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x10\n\x08task_key\x18\x02 \x01(\t\x12\r\n\x05\x62\x61tch\x18\x03 \x01(\x08\x12\x14\n\x0csubmitted_at\x18\x04 \x01(\x01\x12\x0f\n\x07task_id\x18\x05 \x01(\t\x12\x0b\n\x03hop\x18\x06 \x01(\x0c\x12\x10\n\x08\x62\x61tch_id\x18\x08 \x01(\t\x12#\n\x05label\x18\t \x01(\x0b\x32\x14.baton.mesh.v1.LabelJ\x04\x08\x07\x10\x08\"p\n\x04\x43\x61ll\x12\n\n\x02id\x18\x01 \x01(\x0c\x12\x0e\n\x06method\x18\x02 \x01(\t\x12%\n\x06origin\x18\x03 \x01(\x0b\x32\x15.baton.mesh.v1.Origin\x12%\n\x07request\x18\x04 \x01(\x0b\x32\x14.baton.mesh.v1.Value\"\x8a\x01\n\x05Reply\x12\x0f\n\x07working\x18\x01 \x03(\x0c\x12&\n\x08response\x18\x02 \x01(\x0b\x32\x14.baton.mesh.v1.Value\x12\x1e\n\x05\x65rror\x18\x03 \x01(\x0b\x32\x0f.baton.v1.Error\x12(\n\x08\x61\x63\x63ruals\x18\x04 \x03(\x0b\x32\x16.baton.mesh.v1.Accrual\"8\n\x07\x41\x63\x63rual\x12\r\n\x05token\x18\x01 \x01(\x0c\x12\x1e\n\x05usage\x18\x02 \x01(\x0b\x32\x0f.baton.v1.Usage\"T\n\x08Presence\x12\x0f\n\x07replica\x18\x01 \x01(\t\x12\x10\n\x08services\x18\x02 \x03(\t\x12\x10\n\x08troubles\x18\x03 \x03(\t\x12\x13\n\x0bpartitioned\x18\x04 \x01(\x08\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'baton.mesh.v1.call_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ORIGIN']._serialized_start=118
-  _globals['_ORIGIN']._serialized_end=288
-  _globals['_CALL']._serialized_start=290
-  _globals['_CALL']._serialized_end=402
-  _globals['_REPLY']._serialized_start=404
-  _globals['_REPLY']._serialized_end=500
-  _globals['_PRESENCE']._serialized_start=502
-  _globals['_PRESENCE']._serialized_end=586
+  _globals['_ORIGIN']._serialized_start=139
+  _globals['_ORIGIN']._serialized_end=309
+  _globals['_CALL']._serialized_start=311
+  _globals['_CALL']._serialized_end=423
+  _globals['_REPLY']._serialized_start=426
+  _globals['_REPLY']._serialized_end=564
+  _globals['_ACCRUAL']._serialized_start=566
+  _globals['_ACCRUAL']._serialized_end=622
+  _globals['_PRESENCE']._serialized_start=624
+  _globals['_PRESENCE']._serialized_end=708
 # @@protoc_insertion_point(module_scope)

@@ -5,6 +5,7 @@ isort:skip_file
 
 from baton.mesh.v1 import baton_pb2 as _baton_pb2
 from baton.mesh.v1 import live_pb2 as _live_pb2
+from baton.v1 import chat_pb2 as _chat_pb2
 from baton.v1 import task_pb2 as _task_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
@@ -120,6 +121,7 @@ class Reply(_message.Message):
     WORKING_FIELD_NUMBER: _builtins.int
     RESPONSE_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    ACCRUALS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def working(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """The calls that the service is still working on. It expects the same list back, less those
@@ -134,20 +136,53 @@ class Reply(_message.Message):
     def error(self) -> _task_pb2.Error:
         """Or why that call failed."""
 
+    @_builtins.property
+    def accruals(self) -> _containers.RepeatedCompositeFieldContainer[Global___Accrual]:
+        """In a heartbeat, what some of those calls would have cost if they were stopped now."""
+
     def __init__(
         self,
         *,
         working: _abc.Iterable[_builtins.bytes] | None = ...,
         response: _baton_pb2.Value | None = ...,
         error: _task_pb2.Error | None = ...,
+        accruals: _abc.Iterable[Global___Accrual] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "response", b"response"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "response", b"response", "working", b"working"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accruals", b"accruals", "error", b"error", "response", b"response", "working", b"working"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Reply: _TypeAlias = Reply  # noqa: Y015
+
+@_typing.final
+class Accrual(_message.Message):
+    """What a call that is under way has cost so far."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOKEN_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
+    token: _builtins.bytes
+    """As in `Reply.working`."""
+    @_builtins.property
+    def usage(self) -> _chat_pb2.Usage:
+        """Partly by estimate."""
+
+    def __init__(
+        self,
+        *,
+        token: _builtins.bytes = ...,
+        usage: _chat_pb2.Usage | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["usage", b"usage"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["token", b"token", "usage", b"usage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Accrual: _TypeAlias = Accrual  # noqa: Y015
 
 @_typing.final
 class Presence(_message.Message):
