@@ -16,11 +16,11 @@ from baton.broker.tasks.dead_letters import Quarantine, is_suspect
 from baton.broker.tasks.ledgers import ends_task, recorder_consumer
 from baton.core import limits
 from baton.core.errors import BatonError
-from baton.engine import lifetime
 from baton.mesh.v1.baton_pb2 import Entry, State
 from baton.recorder.checkpoints import checkpointing
-from baton.recorder.learning_queue import delivering_lessons, queue_for_learning
+from baton.recorder.learning_queue import delivering_lessons
 from baton.recorder.retention import expire_records, expire_unclaimed_events
+from baton.recorder.retiring import Retirer
 from baton.recorder.scorer import Scorer
 from baton.recorder.sifter import sift_batches
 from baton.recorder.unsent import start_unsent_tasks
@@ -52,6 +52,7 @@ async def serve(mesh: Mesh) -> AsyncIterator[None]:
         async with (
             consumer.taking(recorder.receive),
             mesh.vital(recorder.run()),
+            mesh.vital(recorder.retirer.run()),
             mesh.vital(recorder.scorer.run()),
             mesh.vital(sift_batches(mesh, database)),
             mesh.vital(expire_records(mesh, database)),
@@ -84,6 +85,7 @@ class _ValuesGoneError(Exception):
 class _Recorder:
     def __init__(self, mesh: Mesh, database: Database, consumer: Consumer, wakers: _Wakers) -> None:
         self.scorer = Scorer(mesh, database)
+        self.retirer = Retirer(mesh, consumer)
         self._mesh = mesh
         self._database = database
         self._consumer = consumer
@@ -213,23 +215,13 @@ class _Recorder:
             await self._retry(delivered, "a value that it refers to is missing")
 
     async def _settle(self, taken: dict[Delivered, State | None], whole: set[str]) -> None:
-        finished = []
         for delivered, state in taken.items():
             if state is None:
                 await self._consumer.ack(delivered)
             elif state.header.run in whole:
-                finished.append((delivered, state))
+                await self.retirer.take(delivered, state)
             else:  # Another replica has yet to write some of its trail.
                 await self._consumer.nak(delivered, min(_RETRY_S * delivered.deliveries, 5))
-        if finished:
-            self._mesh.ledgers.unrecorded = self._consumer.backlog
-            await asyncio.gather(*(self._retire(delivered, state) for delivered, state in finished))
-
-    async def _retire(self, delivered: Delivered, state: State) -> None:
-        if state.planned:
-            await queue_for_learning(self._mesh, state.header)
-        await self._mesh.ledgers.run(lifetime.retire(state.header, delivered.sequence))
-        await self._consumer.ack(delivered)
 
     async def _retry(self, delivered: Delivered, cause: str) -> None:
         await self._quarantine.retry(self._consumer, delivered, cause, _RETRY_S)
