@@ -37,7 +37,6 @@ class Execution:
         self._calls = Calls(ctx, self._journal, facilities.closing.is_set)
         self._methods = Methods(ctx, self._journal, self._calls, facilities)
         self._alone = ctx.node.function.alone or not facilities.workers.shares(self._name)
-        self._running: Running
 
     async def outcome(self) -> Outcome:
         around = lineage(self._ctx.state, self._ctx.hop.node)
@@ -75,11 +74,11 @@ class Execution:
         created = int(header.submitted_at)
         with facilities.endpoint.admitting(self._methods.generate, models, created) as openai:
             facts |= {"input": await ctx.input(), "openai": openai}
-            running = facilities.workers.running(self._name, facts, self._hear, alone=self._alone)
+            starting = facilities.workers.running(self._name, facts, self._hear, alone=self._alone)
             async with AsyncExitStack() as stack:
                 with ctx.clock.stopped():  # It may have to wait for a process.
-                    self._running = await stack.enter_async_context(running)
-                ended, verdict = self._running.ended, self._calls.spawn(self._supervise())
+                    running = await stack.enter_async_context(starting)
+                ended, verdict = running.ended, self._calls.spawn(self._supervise(running))
                 reasons: list[asyncio.Future[Any]] = [ended, verdict, self._calls.broken]
                 await asyncio.wait(reasons, return_when=asyncio.FIRST_COMPLETED)
         if not ended.done():
@@ -92,12 +91,12 @@ class Execution:
         facilities.workers.keep_apart(self._name, why)
         return Interrupted(alone=True)
 
-    def _hear(self, question: int, method: str, arguments: Json) -> None:
+    def _hear(self, running: Running, question: int, method: str, arguments: Json) -> None:
         async def answer() -> None:
             try:
-                self._running.answer(question, await getattr(self._methods, method)(**arguments))
+                running.answer(question, await getattr(self._methods, method)(**arguments))
             except BatonError as error:
-                self._running.answer(question, None, error)
+                running.answer(question, None, error)
 
         self._calls.spawn(answer())
 
@@ -112,7 +111,7 @@ class Execution:
         verified = await self._methods.is_verified(output)
         return Produced(self._ctx.store(output, "what the workflow returned"), verified=verified)
 
-    async def _supervise(self) -> Outcome | Paused:
+    async def _supervise(self, running: Running) -> Outcome | Paused:
         """Wait until there is a reason to end the run before its function has."""
         calls, journal, idle_ticks, since = self._calls, self._journal, 0, time.monotonic()
         while True:
@@ -129,7 +128,7 @@ class Execution:
             still_s = time.monotonic() - since
             is_stuck = calls.strays and not journal.awaited
             if (is_stuck or self._waits_long(still_s)) and not calls.turns.is_holding:
-                idle_ticks = idle_ticks + 1 if await self._running.is_idle() else 0
+                idle_ticks = idle_ticks + 1 if await running.is_idle() else 0
                 is_idle = idle_ticks >= _IDLE_TICKS and before[0] == calls.activity
                 if is_stuck and (is_idle or still_s > limits.STRAY_WAIT_S):
                     return self._strayed(f"it now asks for {next(iter(calls.strays.values()))}")

@@ -27,8 +27,8 @@ _STOP_S = 2.0
 _SHUNNED_S = 300.0
 """How long a function's runs are kept apart, once they have been in each other's way."""
 
-Asked = Callable[[int, str, Json], None]
-"""Is told a question's number, method and arguments."""
+Asked = Callable[["Running", int, str, Json], None]
+"""Is told who asks, and the question's number, method and arguments."""
 
 
 class Returned(NamedTuple):
@@ -110,7 +110,7 @@ class FunctionWorker(Child):
         run = self._runs.get(number)
         match kind:
             case "ask" if run:
-                run.on_ask(*details)
+                run.on_ask(run, *details)
             case "idle" if run and run.idle and not run.idle.done():
                 run.idle.set_result(details[0])
             case "ended" if run:

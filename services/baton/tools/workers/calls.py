@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import structlog
@@ -46,16 +47,16 @@ class _PendingCall:
     timer: asyncio.TimerHandle = field(init=False)
 
     def expire_after(self, timeout_s: float) -> None:
-        clock, reply = self.host.clock_s if self.host else time.monotonic, self.reply
-        due = clock() + timeout_s
+        clock = self.host.clock_s if self.host else time.monotonic
+        look = partial(self._look, self.reply, clock, clock() + timeout_s)
+        self.timer = self.reply.get_loop().call_later(timeout_s, look)
 
-        def look() -> None:
-            if (left_s := due - clock()) > 0:
-                self.timer = reply.get_loop().call_later(max(left_s, _TICK_S), look)
-            else:
-                settle(reply, ("overdue",))
-
-        self.timer = reply.get_loop().call_later(timeout_s, look)
+    def _look(self, reply: asyncio.Future[Json], clock: Callable[[], float], due: float) -> None:
+        if (left_s := due - clock()) > 0:
+            loop = reply.get_loop()
+            self.timer = loop.call_later(max(left_s, _TICK_S), self._look, reply, clock, due)
+        else:
+            settle(reply, ("overdue",))
 
 
 class ToolWorker(Child):
