@@ -102,6 +102,8 @@ class Compiler:
     async def compile(self, ctx: HopContext, request: Request, text: str) -> Compiled:
         """Raises INVALID_WORKFLOW."""
         key = text, request.folder, ctx.header.tenant, ctx.header.model
+        if key not in self._compiled:
+            await self._tools.specs()  # Hundreds of calls may wait here, and only one need go on.
         if compiled := self._compiled.get(key):
             return compiled
         names = replace(await self._tools.names(), for_function=True)

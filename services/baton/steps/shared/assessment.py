@@ -26,8 +26,9 @@ def quote(value: Json) -> str:
     Backslashes stay single: a pattern or a formula would mean something else with two.
     """
     text = jsonvalue.as_text(value)
-    clipped = text if len(text) <= _QUOTED_CHARS else text[:_QUOTED_CHARS] + "…"
-    shown = "".join(each if each.isprintable() else repr(each)[1:-1] for each in clipped)
+    shown = text if len(text) <= _QUOTED_CHARS else text[:_QUOTED_CHARS] + "…"
+    if not shown.isprintable():
+        shown = "".join(each if each.isprintable() else repr(each)[1:-1] for each in shown)
     return f'"{shown}"' if "'" in shown and '"' not in shown else f"'{shown}'"
 
 

@@ -115,11 +115,14 @@ def is_reference(expression: nodes.Node) -> bool:
 
 
 def path_of(expression: nodes.Node) -> tuple[str, ...] | None:
-    """The names in an expression that is only names and dots."""
+    """The names in an expression that is only names, after dots or quoted in brackets."""
     match expression:
         case nodes.Name(name=name):
             return (name,)
-        case nodes.Getattr(node=owner, attr=name) if path := path_of(owner):
+        case (
+            nodes.Getattr(node=owner, attr=name)
+            | nodes.Getitem(node=owner, arg=nodes.Const(value=str(name)))
+        ) if path := path_of(owner):
             return (*path, name)
     return None
 
