@@ -15,6 +15,7 @@ from baton.engine.outcomes import Failed, Intends, Outcome, Postponed, Report
 from baton.engine.values import is_set
 from baton.mesh.v1.baton_pb2 import Hop
 from baton.telemetry import trace_context
+from baton.worker.claims import outwait_claimant
 from baton.worker.context import HopContext
 from baton.worker.permits import Permit
 from baton.workflows.templates.draws import seeded
@@ -41,12 +42,23 @@ class Course(Protocol):
 class ActiveHop:
     """A hop in this process: performs it within its time, and can interrupt that."""
 
-    __slots__ = ("_deadline", "_mesh", "_performer", "_permit", "clear", "offer", "stopped")
+    __slots__ = (
+        "_deadline",
+        "_mesh",
+        "_performer",
+        "_permit",
+        "clear",
+        "is_acting",
+        "offer",
+        "stopped",
+    )
 
     def __init__(self, mesh: Mesh, performer: Performer, course: Course) -> None:
         self._mesh, self._performer, self._permit = mesh, performer, course.permit
         self.offer, self.clear = course.offer, course.clear
         self.stopped = False
+        self.is_acting = False
+        """Whether it is making a claimed call, or committing the outcome."""
         self._deadline: asyncio.Timeout | None = None
 
     def stop(self) -> None:
@@ -57,6 +69,7 @@ class ActiveHop:
     async def perform(self, order: Perform) -> Report:
         """Raises Stopped."""
         self._permit.let_lapse()
+        self.is_acting = order.claimed
         ctx = HopContext(self._mesh, order)
         trace_context.task_id.set(ctx.header.task_id)
         try:
@@ -67,6 +80,8 @@ class ActiveHop:
             if isinstance(outcome, Intends):
                 await self._mesh.continuity.checked(if_ever=True)
                 if outcome.if_claimed is not None:
+                    if order.hop.claim:
+                        await outwait_claimant(self._mesh.bus, ctx.header.key, order.hop)
                     await self._permit.take()
                 ctx.raise_if_paused()
             return ctx.report(outcome)

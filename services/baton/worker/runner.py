@@ -1,7 +1,5 @@
 """Taking one baton through its hop, and hearing when that has been stopped."""
 
-import itertools
-import os
 import time
 from collections.abc import Sequence
 
@@ -16,6 +14,7 @@ from baton.engine.protocol import LocalHop
 from baton.mesh.v1.baton_pb2 import Baton, Stop
 from baton.steps import program_of
 from baton.worker.active import ActiveHop, Course, Performer, Stopped
+from baton.worker.claims import Claimant
 from baton.worker.naps import Nap
 
 
@@ -26,8 +25,7 @@ class HopRunner:
         self._mesh = mesh
         self._seconds = seconds
         self._performer = perform
-        replica = os.urandom(8).hex()
-        self._tokens = (f"{replica}-{number}" for number in itertools.count())
+        self.claimant = Claimant(mesh.bus, self._is_acting)
         self._active: dict[str, dict[ActiveHop | Nap, bytes]] = {}
         """By their tasks' keys, with their ids."""
         self._stopped_lately: TTLCache[str, bool] = TTLCache(100_000, 2 * limits.FRESH_BATON_S)
@@ -40,6 +38,10 @@ class HopRunner:
         for active, hop in self._active.get(stop.key, {}).items():
             if not hops or hop in hops:
                 active.stop()
+
+    def _is_acting(self, key: str, hop: bytes) -> bool:
+        here = (each for each, its in self._active.get(key, {}).items() if its == hop)
+        return any(isinstance(each, ActiveHop) and each.is_acting for each in here)
 
     async def sleep(self, nap: Nap) -> None:
         """Until its call is over, or word comes that its hop is."""
@@ -74,7 +76,7 @@ class HopRunner:
                 since = max(now - limits.FRESH_BATON_S, self._listening_since)
                 fresh = baton.committed_at > since and key not in self._stopped_lately
                 delivery = protocol.Delivery(
-                    next(self._tokens), deliveries, fresh, now, held, strikes, cleared
+                    next(self.claimant.tokens), deliveries, fresh, now, held, strikes, cleared
                 )
                 try:
                     procedure = protocol.handle(baton, delivery, program_of)

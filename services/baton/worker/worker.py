@@ -188,6 +188,7 @@ async def working(
         enter = stack.enter_async_context
         for worker in workers:
             await enter(mesh.bus.listen(STOP_SUBJECT, worker.hop_runner.hear_stop))
+            await enter(worker.hop_runner.claimant.answering())
             await enter(worker.feed.heartbeating())
         stack.push_async_callback(drain)
         for worker in workers:
