@@ -38,7 +38,8 @@ T = TypeVar("T")
 
 STOP_SUBJECT = "baton.stop"
 _LONGEST_PAUSE_S = 2.0
-_LONG_BACKLOG = 5_000
+_LONG_BACKLOG = 150_000
+"""Entries. At about this many, a purge costs what deleting a task's entries singly does."""
 _ENDS_A_TURN = (effects.Perform, effects.Send, effects.TakeTurn)
 
 
