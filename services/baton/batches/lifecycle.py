@@ -115,6 +115,7 @@ class Lifecycle:
                 await cut_at(connection, tally, 0)
                 tally.batch.trials = request.trials
             tally.upload_id, tally.confirmed, tally.batch.sealed = os.urandom(8).hex(), 0, False
+            tally.last_task_id = ""
             tally.run()
             stale = sa.select(batch_rows.c.task_id).where(tally.owns, _IS_STALE, HAS_TASK)
             unwanted = list(await connection.scalars(stale)) if changed else []

@@ -54,6 +54,7 @@ _MUTABLE = (
     "sieve",
     "siftings",
     "cycle",
+    "last_task_id",
 )
 STANDING = sa.select(*batches.c["id", "tenant", "summary", "bases", "pace", *_MUTABLE])
 UPDATE_ROW = batch_rows.update().where(
@@ -93,6 +94,7 @@ class Tally:
     sieve: str
     siftings: int
     cycle: int | None
+    last_task_id: str
     bases: dict[str, Mapping[str, str]]
     pace: Pace
     announced: int = field(init=False)

@@ -254,14 +254,16 @@ async def _append(
         await tally.add_stored(connection, here)
         for position in await connection.scalars(sa.select(_position).where(tally.owns, here)):
             del rows[position]
-    prefix = _task_prefix(tally)
+    if not rows:
+        return
+    prefix = _continued_prefix(tally, min(rows))
+    tally.last_task_id = f"{prefix}{max(rows)}"
     new = [
         {**row, "of": tally.id, "like": row["likeness"], "task_id": f"{prefix}{at}", "position": at}
         | {"place": at // trials}
         for at, row in rows.items()
     ]
-    if new:
-        await connection.execute(_ADD_ROW, new)
+    await connection.execute(_ADD_ROW, new)
     for row in new:
         tally.add(row)
 
@@ -321,6 +323,13 @@ async def _run_again(connection: AsyncConnection, tally: Tally, positions: Seque
 def _task_prefix(tally: Tally) -> str:
     """Random, so that a row never takes the id of a task that was once at its position."""
     return f"{tally.batch.batch_id}-{os.urandom(4).hex()}-"
+
+
+def _continued_prefix(tally: Tally, position: int) -> str:
+    """The last one, if it has not got so far. The broker keeps a page of bits for each prefix, and
+    a target or a slow stream adds only a few rows at a time."""
+    series, _, last = tally.last_task_id.rpartition("-")
+    return f"{series}-" if last and int(last) < position else _task_prefix(tally)
 
 
 def _within(start: int, end: int) -> sa.ColumnElement[bool]:

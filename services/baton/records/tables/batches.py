@@ -77,6 +77,7 @@ batches = sa.Table(
     sa.Column("pace", sa.Text, nullable=False, server_default="{}"),
     sa.Column("cycle", sa.BigInteger),
     sa.Column("fresh_starts", sa.Text, nullable=False, server_default=""),
+    sa.Column("last_task_id", sa.Text, nullable=False, server_default=""),
     sa.UniqueConstraint("tenant", "batch_id"),
     sa.Index(None, "tenant", "source"),
     sa.Index(None, "tenant", "name"),
@@ -95,6 +96,7 @@ are a copy of, and is empty in those that 0.1.0 began.
 `fresh_starts` is JSON: the `fresh_at_s` of its source's deleted batches, by their titles' hashes.
 `sieve` is its `distinct`, and `siftings` counts the changes to its verdicts. `pace` is JSON.
 `cycle` is how many rows were sent, once all have been. Any later ones were made for a target.
+`last_task_id` is that of the latest new row since the current upload began.
 """
 
 batch_rows = sa.Table(
