@@ -6,6 +6,8 @@ async def test_something(start_stack):
 """
 
 import asyncio
+import functools
+import shutil
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 
@@ -15,6 +17,8 @@ from baton import AsyncClient
 from baton.broker.jetstream import streams
 from baton.broker.jetstream.partitions import read_partitions
 from baton.config.settings import Settings
+from baton.records.engines import Location
+from baton.records.migrations.upgrade import upgrade
 from baton.stack.services import SERVICES, run_services
 from tests.support.model_server import ModelServer, scripted_model
 from tests.support.waiting import until
@@ -111,8 +115,16 @@ async def left_in(bus):
     return {each.token: await streams.message_count(bus, each) for each in (*held, streams.DEAD)}
 
 
+@functools.cache
+def _migrated_data_dir(within):
+    """Migrating a new database would be half of the cost of starting a stack."""
+    settings = Settings(data_dir=within / "migrated")
+    asyncio.run(upgrade(Location.of(settings)))
+    return settings.data_dir
+
+
 @pytest.fixture
-async def start_stack(nats_server, tmp_path):
+async def start_stack(nats_server, tmp_path, tmp_path_factory):
     """`await start_stack(script, services=..., model_names=..., **settings)` gives a Stack."""
     async with AsyncExitStack() as exits:
 
@@ -134,6 +146,9 @@ async def start_stack(nats_server, tmp_path):
                 **{name: keys | settings.get(name, {}) for name, keys in sections.items()},
             }
             stack = Stack(Settings(**settings), model)
+            if "database" not in settings and not stack.settings.data_dir.exists():
+                empty = await asyncio.to_thread(_migrated_data_dir, tmp_path_factory.getbasetemp())
+                shutil.copytree(empty, stack.settings.data_dir)
             exits.push_async_callback(stack.stop)
             await stack.start(services)
             return stack
