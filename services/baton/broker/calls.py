@@ -205,7 +205,7 @@ class CallClient:
 @dataclass(slots=True)
 class _ActiveCall:
     task: asyncio.Task[None]
-    inboxes: set[str] = field(default_factory=set)
+    inboxes: list[str] = field(default_factory=list)
     accrued: Usage | None = None
 
 
@@ -251,7 +251,7 @@ class _Answerer:
             work = self._work[call.id] = _ActiveCall(
                 asyncio.create_task(self._answer(call.id, [call]))
             )
-        work.inboxes.add(message.reply)
+        work.inboxes.append(message.reply)
         address, _, token = message.reply.rpartition(".")
         self._clients.setdefault(address, _CallingProcess()).work[bytes.fromhex(token)] = work
 
@@ -325,7 +325,7 @@ class _Answerer:
     def _abandon(self, address: str, tokens: list[bytes]) -> None:
         for token in tokens:
             if work := self._clients[address].work.pop(token, None):
-                work.inboxes.discard(f"{address}.{token.hex()}")
+                work.inboxes.remove(f"{address}.{token.hex()}")
                 if not work.inboxes:
                     work.task.cancel()
 

@@ -61,14 +61,14 @@ class ModelRegistry:
             )
         prompt = _read_prompt(request, model.settings)
         relay = Relay(outlet, prompt) if outlet else None
-        generate = partial(model.generate, prompt, requester, relay)
         if model.settings.cache and prompt.is_greedy:
+            generate = partial(model.generate, prompt, requester, relay)
             key = cache_key(requester.tenant, self._identities[name], request)
             response = await self._cache.get_or_generate(key, generate, fresh=request.fresh)
             if not response.usage.model_calls:
                 model.meter.cached.inc()
         else:
-            response = await generate()
+            response = await model.generate(prompt, requester, relay)
         if relay and relay.is_wanted:
             await relay.conclude(response)
         return response

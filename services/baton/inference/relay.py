@@ -13,6 +13,8 @@ from baton.mesh.v1.inference_pb2 import GenerateResponse
 class Relay:
     """A `Listener`. It sends a preview, which `conclude` makes agree with the answer."""
 
+    __slots__ = ("_outlet", "_pause", "_prompt", "_sieve", "begins_in_reasoning")
+
     def __init__(self, outlet: Outlet, prompt: Prompt) -> None:
         self.begins_in_reasoning: bool | None = False
         """Whether the model writes only the tag that closes its reasoning. None if it may."""

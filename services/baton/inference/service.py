@@ -1,8 +1,9 @@
 """The inference service: answers calls for a model's next message, and for embeddings."""
 
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
-from functools import partial
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from copy import deepcopy
+from functools import lru_cache, partial
 
 from baton.broker.mesh import Mesh
 from baton.broker.methods import EMBED, GENERATE, RERANK
@@ -24,6 +25,7 @@ from baton.mesh.v1.inference_pb2 import (
     RerankRequest,
     RerankResponse,
 )
+from baton.mesh.v1.live_pb2 import Label
 from baton.tools.secrets import Secrets
 
 
@@ -39,21 +41,32 @@ async def serve(mesh: Mesh) -> AsyncIterator[None]:
     secrets = Secrets(settings)
     mesh.report_troubles(registry.troubles)
 
-    async def generate(request: GenerateRequest, origin: Origin) -> GenerateResponse:
-        waiting = partial(mesh.pauses.unless_paused, BatchName(origin.tenant, origin.batch_id))
+    @lru_cache
+    def waiting_in(batch: BatchName) -> Callable[[], AbstractAsyncContextManager[None]]:
+        return partial(mesh.pauses.unless_paused, batch)
+
+    def generate(request: GenerateRequest, origin: Origin) -> Awaitable[GenerateResponse]:
+        """Its work keeps no part of the origin, which takes a kilobyte: many calls may wait."""
+        batch = BatchName(origin.tenant, origin.batch_id)
         requester = Requester(
-            origin.tenant,
+            batch.tenant,
             origin.task_key,
             origin.batch,
             origin.submitted_at,
-            waiting,
-            origin.batch_id,
+            waiting_in(batch),
+            batch.batch_id,
             request.position,
         )
+        label = deepcopy(origin.label) if origin.HasField("label") else None
+        return answer(request, requester, label)
+
+    async def answer(
+        request: GenerateRequest, requester: Requester, label: Label | None
+    ) -> GenerateResponse:
         try:
-            if not origin.HasField("label"):
+            if label is None:
                 return await registry.generate(request, requester)
-            async with mesh.audience.outlet(origin.task_key, origin.label) as outlet:
+            async with mesh.audience.outlet(requester.task_key, label) as outlet:
                 return await registry.generate(request, requester, outlet)
         except Paused:
             return GenerateResponse(withdrawn=True)
