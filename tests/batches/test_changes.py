@@ -80,8 +80,10 @@ async def test_edited_work_repeats_side_effects_only_when_asked(start_stack, row
         return {"workflow": {"steps": {"pay": step}}, "rows": rows_file("ab")}
 
     await results(stack, await stack.client.submit_batch(**paying(1)))
-    with pytest.raises(BatonError, match=r"may have called tests\.support\.tools\.pay.*--fresh"):
+    with pytest.raises(BatonError, match=r"called tests\.support\.tools\.pay\. To run.*--fresh"):
         await stack.client.submit_batch(**paying(2))
+    with pytest.raises(BatonError, match=r"\.pay\. A goal .* every tool.*--fresh"):
+        await stack.client.submit_batch("Summarise {{ input }}", rows=rows_file("ab"))
     assert len(await outputs(stack, rows_file("ab"), say())) == 2
     await stack.stop()
     other_model = scripted_settings(stack.model, params={"seed": 1})

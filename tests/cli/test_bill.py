@@ -17,6 +17,7 @@ def test_a_bill_scales_the_sample_and_gives_a_range():
     assert cost == "  cost: about 100 (86 to 110)"
     assert time.startswith("  time: about 2.5 h")
     assert bill(sample, Survey(20)) == []
+    assert bill(Sample([80], [0], 1), Survey(3))[0] == "Going by this one, all 3 rows would take:"
 
 
 def test_it_says_what_it_cannot_know():

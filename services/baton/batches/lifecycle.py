@@ -94,7 +94,7 @@ class Lifecycle:
             forecast = Forecast(None if request.fresh else await Family.of(connection, tally), work)
             if not request.fresh:
                 _check_limit(tally.batch, request)
-                await check_source(connection, tally, basis.acting, self._tools, forecast)
+                await check_source(connection, tally, work, self._tools, forecast)
                 await check_renamed(connection, tally, basis.acting, assignment)
         if request.fresh:
             await self.cancel(*tally.name, to_reopen=True)

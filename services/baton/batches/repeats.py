@@ -17,7 +17,7 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from baton.batches.bases import stood_on
-from baton.batches.reuse.forecast import Forecast
+from baton.batches.reuse.forecast import Forecast, Work
 from baton.batches.tally import STANDING, Tally
 from baton.core import limits
 from baton.core.errors import BatonError, Code
@@ -34,14 +34,10 @@ _ONLY_THE_REST = "To run only the others, leave out those that have run"
 
 
 async def check_source(
-    connection: AsyncConnection,
-    tally: Tally,
-    acting: frozenset[str],
-    tools: ToolCatalogue,
-    forecast: Forecast,
+    connection: AsyncConnection, tally: Tally, work: Work, tools: ToolCatalogue, forecast: Forecast
 ) -> None:
-    """Refuse if any of its files would go through one of the `acting` tools a second time."""
-    name = storable_name(tally.batch.name)
+    """Refuse if any of its files would go through a tool with side effects a second time."""
+    name, acting = storable_name(tally.batch.name), work.basis.acting
     if tally.reach or not (acting and name):
         return
     files = set(name.split(FILES_JOINED_BY))
@@ -56,9 +52,13 @@ async def check_source(
         theirs = source.split(FILES_JOINED_BY)
         common = sorted(each for each in theirs if any(may_overlap(each, file) for file in files))
         at_risk = acting - spared if forecast.is_relative(batch) else acting
-        granted = common and at_risk & await tools.acting(program_of(plan).plan)
+        their_plan = program_of(plan).plan
+        granted = common and at_risk & await tools.acting(their_plan)
         if not (shared := granted and await _within_reach(connection, batch, granted, tools)):
             continue
+        called = ", ".join(sorted(shared))
+        if their_plan.is_open or program_of(work.assignment.encoded_plan).plan.is_open:
+            called += ". A goal or a Python workflow counts as calling every tool"
         ran, remedy = " and ".join(common), _ONLY_THE_REST
         if source == name:
             ran = "this input with other work or models"
@@ -70,8 +70,8 @@ async def check_source(
             remedy += ". If this is another workflow, give it a `name` of its own"
         raise BatonError(
             Code.CONFLICT,
-            f"batch {batch_id} has run rows of {ran}, and may have called "
-            f"{', '.join(sorted(shared))}. {_FRESH}. {remedy}",
+            f"batch {batch_id} has run rows of {ran}, and may have called {called}. "
+            f"{_FRESH}. {remedy}",
         )
 
 

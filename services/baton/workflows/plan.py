@@ -336,11 +336,15 @@ class Plan(Part):
         return {name for step in self.all_steps() for _, name in step.named_functions()}
 
     @property
+    def is_open(self) -> bool:
+        """Whether it may ask models and call tools that it does not name."""
+        return any(step.is_open for step in self.all_steps())
+
+    @property
     def tools(self) -> set[str]:
         """The names and globs of all that it may call."""
-        steps = list(self.all_steps())
-        named = {glob for step in steps for _, glob in step.named_tools()}
-        return named | {"*"} if any(step.is_open for step in steps) else named
+        named = {glob for step in self.all_steps() for _, glob in step.named_tools()}
+        return named | {"*"} if self.is_open else named
 
     def with_model(self, model: str) -> Self:
         steps = {name: step.with_model(model) for name, step in self.steps.items()}

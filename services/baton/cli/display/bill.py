@@ -120,7 +120,8 @@ def bill(sample: Sample, survey: Survey) -> list[str]:
     if not sample.paid_share:
         return ["These rows reused every call, so they say nothing of the bill. --fresh would."]
     whole = f"all {rows:,} rows" if survey.is_whole else f"the first {rows:,} rows of more"
-    lines = [f"Going by these {ran:,}, {whole} would take:"]
+    these = "this one" if ran == 1 else f"these {ran:,}"
+    lines = [f"Going by {these}, {whole} would take:"]
     if any(sample.tokens):
         lines.append(f"  tokens: {_estimate(sample.tokens, survey)}")
         unpriced = "unknown, as the models have no price (see price_per_million_tokens)"
