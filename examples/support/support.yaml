@@ -18,7 +18,7 @@ steps:
             arrived at most 30 days ago, and otherwise decline politely.
           tools: shop.*
       opening: "Hello, I would like a refund for order {{ input.order.number }}."
-      until: "'yes' in notes.customer | default('') | lower"
+      until: (notes.customer | default('') | lower).startswith('yes')
       max_turns: 9
   reward:
     code: |

@@ -63,6 +63,8 @@ def script(body):
         return json.dumps({"text": "Rain falls."})
     if "As a customer" in last_text(body):
         return f"My order is {uuid4()}."
+    if "true or false" in last_text(body):
+        return "true"
     if "urgent" in schema:
         return json.dumps({"team": "delivery", "urgent": True})
     if choices := re.search(r'"enum": (\[.*?\])', schema):
