@@ -17,6 +17,13 @@ from baton.mesh.v1.inference_pb2 import ToolOffer
 
 # One fence, in llama.cpp's grammar notation. No line inside it may start with a backtick.
 _FENCE_GRAMMAR = r'root ::= "```python\n" (([^`\n] [^\n]*)? "\n")+ "```"'
+_CALL_TAG = "<tool_call>"
+_OTHER_OPENINGS = " | ".join(f'"{_CALL_TAG[:n]}" [^{each}]' for n, each in enumerate(_CALL_TAG))
+_CALLS_OR_TEXT_GRAMMAR = rf"""
+root ::= call ("\n"? call)* | ({_OTHER_OPENINGS}) .*
+call ::= "{_CALL_TAG}" ([^<"] | string)* "</tool_call>"
+string ::= "\"" ([^"\\] | "\\" .)* "\""
+"""
 
 
 def constrain_tool_use(prompt: Prompt) -> Prompt:
@@ -31,6 +38,20 @@ def constrain_tool_use(prompt: Prompt) -> Prompt:
     if prompt.schema is not None:
         return replace(plain, schema=_call_or(prompt.tools, [prompt.schema]))
     return plain
+
+
+def constrain_for_llama_cpp(prompt: Prompt) -> Prompt:
+    """As `constrain_tool_use`, and a reply that opens with calls must end with them.
+
+    Left to itself, a small model goes on to make up their results. llama.cpp ends the reply there
+    only if the chat template knows tools.
+    """
+    plain = constrain_tool_use(prompt)
+    if plain.schema is not None or all(tool.name == code_tool(prompt) for tool in prompt.tools):
+        return plain
+    if plain.params.keys() & {"json_schema", "response_format"}:
+        return plain
+    return replace(plain, params={"grammar": _CALLS_OR_TEXT_GRAMMAR, **plain.params})
 
 
 def read_tool_use(prompt: Prompt, completion: Completion) -> Completion:

@@ -83,6 +83,20 @@ async def test_schemas_and_required_tool_calls_constrain_decoding(registry):
     await check_a_clients_constraints_hold(registry)
 
 
+async def test_a_reply_that_opens_with_a_call_ends_with_it_and_any_other_is_free(registry):
+    async def imitation_of(reply):
+        asked = Message(role="user", content="Paint it.")
+        chat = [asked, Message(role="assistant", content=reply)] * 2 + [asked]
+        return await ask(registry, messages=chat, tools=[PAINT])
+
+    call = '<tool_call>{"name": "wall.paint", "arguments": {"colour": "red"}}</tool_call>'
+    painted = await imitation_of(f"{call}\nIt is painted.")
+    assert not painted.flaw
+    assert {each.name for each in painted.message.tool_calls} == {"wall.paint"}
+
+    assert (await imitation_of("<told> No.")).message.content == "<told> No."
+
+
 async def test_a_developers_message_is_read_as_a_system_message_is(registry):
     async def tokens_read(role):
         chat = [Message(role=role, content="Be brief. " * 30), Message(role="user", content="Hi")]

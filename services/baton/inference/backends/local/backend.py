@@ -15,7 +15,7 @@ from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import dumps, loads
 from baton.inference.backend import Completion, Misconfigured, Outage, Prompt
 from baton.inference.backends.openai.backend import OpenAIBackend
-from baton.inference.backends.tool_use import constrain_tool_use, read_tool_use
+from baton.inference.backends.tool_use import constrain_for_llama_cpp, read_tool_use
 from baton.inference.credentials import authorization
 from baton.inference.translation import translated
 from baton.system.cores import usable_cores
@@ -56,7 +56,8 @@ class LocalBackend:
         prompt = replace(prompt, params={**_DEFAULT_PARAMS, **prompt.params})
         if server.knows_tools:
             return await server.client.generate(prompt)
-        return read_tool_use(prompt, await server.client.generate(constrain_tool_use(prompt)))
+        completion = await server.client.generate(constrain_for_llama_cpp(prompt))
+        return read_tool_use(prompt, completion)
 
     async def close(self) -> None:
         if server := await self._server.reset():
