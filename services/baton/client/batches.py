@@ -206,5 +206,6 @@ class BatchCalls(Calls):
         request = api.StreamResultsRequest(batch_id=batch_id, upload_id=upload_id)
         async for response in self._connection.stream(lambda: self._batches.StreamResults(request)):
             for result in response.results:
-                request.start = result.position + 1
+                # Amid an upgrade, a gateway of 0.1.0 gives only the index, which is never larger.
+                request.start = max(result.position, result.index) + 1
                 yield row_of_result(result)
