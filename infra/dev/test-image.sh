@@ -5,8 +5,7 @@ set -euo pipefail
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-export BUILDAH_ISOLATION=chroot
-buildah() { command buildah --storage-driver vfs --root "$scratch/images" --runroot "$scratch/run" "$@"; }
+buildah() { infra/dev/buildah.sh "$scratch" --storage-driver vfs "$@"; }
 
 bootstrap_base() {
   local container

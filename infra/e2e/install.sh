@@ -7,7 +7,14 @@ infra=$(realpath "$(dirname "$0")/..")
 mkdir -p "$1"
 cd "$1"
 
-conda() { micromamba create --yes --quiet --override-channels --channel conda-forge "$@"; }
+# micromamba gets a home of its own, in which to keep its downloads and its list of environments.
+conda() {
+  mkdir -p home
+  [ ! -f ~/.condarc ] || cp ~/.condarc home
+  HOME=$PWD/home micromamba create --yes --quiet --root-prefix "$PWD/home" \
+    --override-channels --channel conda-forge "$@"
+  rm -rf home
+}
 
 if [ ! -d node ]; then
   rm -rf partial && mkdir partial
