@@ -38,7 +38,12 @@ def helm(*arguments, values=None):
 def render(values=None, preset=None, chart=CHART):
     """The objects of a release named baton. `preset` is laptop or gpu."""
     files = ("--values", CHART / f"values-{preset}.yaml") if preset else ()
-    text = helm("template", "baton", chart, *files, values=values).stdout
+    return rendered("baton", chart, *files, values=values)
+
+
+def rendered(*arguments, values=None):
+    """The objects that `helm install` would make with those arguments."""
+    text = helm("template", *arguments, values=values).stdout
     return Objects(each for each in yaml.load_all(text, yaml.CSafeLoader) if each)
 
 

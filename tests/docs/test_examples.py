@@ -32,9 +32,9 @@ from tests.support.waiting import free_port, until
 
 GUIDES = sorted([*DOCS.glob("start/*.md"), *DOCS.glob("guides/*.md")])
 RUN_ELSEWHERE = {
-    "backup": "make e2e",
-    "deploy": "make e2e",
-    "own-code": "make e2e",
+    "backup": "tests/deploy/test_guides.py",
+    "deploy": "tests/deploy/test_guides.py",
+    "own-code": "tests/deploy/test_guides.py",
     "from-langgraph": "tests/examples",
     "triton": "tests/inference/backends/triton/test_whole_task.py",
 }

@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -12,9 +13,10 @@ from pathlib import Path
 
 from tests.deploy.chart import ROOT
 from tests.e2e import images
+from tests.e2e.cluster import say
 from tests.e2e.kind import kind_node
 from tests.e2e.node import own_node, run_isolated
-from tests.e2e.release import fresh_release, say
+from tests.e2e.release import fresh_release
 from tests.e2e.stories import STORIES
 from tests.support.postgres import docker_answers
 
@@ -45,31 +47,34 @@ def main():
         sys.exit(f"Install {' and '.join(missing)} first.")
     if not has_docker and os.geteuid():
         sys.exit("Without Docker, this needs root.")
-    folder = _prepare_folder()
-    say(f"Logs are in {folder}")
-    if has_docker:
-        images.build_baton(docker := images.Docker(), folder)
-        with kind_node(folder, docker.tags) as cluster:
-            asyncio.run(_tell(names, cluster))
-    else:
-        (buildah := images.Buildah(folder)).build_stand_ins()
-        images.build_baton(buildah, folder)
-        again = [sys.executable, "-m", "tests.e2e", *sys.argv[1:], "--isolated-in", folder]
-        if run_isolated(folder, again):
-            sys.exit(1)
-    shutil.rmtree(folder)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the node is stopped.
+    logs = Path(tempfile.mkdtemp(prefix="baton-e2e-"))
+    say(f"Logs are in {logs}")
+    with tempfile.TemporaryDirectory(dir=logs) as scratch:
+        folder = Path(scratch)
+        _prepare(folder)
+        if has_docker:
+            images.build_baton(docker := images.Docker(), folder)
+            with kind_node(folder, docker.tags) as cluster:
+                asyncio.run(_tell(names, cluster))
+        else:
+            (buildah := images.Buildah(folder)).build_stand_ins()
+            images.build_baton(buildah, folder)
+            again = [sys.executable, "-m", "tests.e2e", *sys.argv[1:], "--isolated-in", folder]
+            if run_isolated(folder, again):
+                sys.exit(1)
+    shutil.rmtree(logs)
 
 
-def _prepare_folder():
-    """One in which the guides' commands work, with the models that memory would download."""
-    folder = Path(tempfile.mkdtemp(prefix="baton-e2e-"))
+def _prepare(folder):
+    """Lets the guides' commands work there, and adds the models that memory would download."""
+    (folder / "logs").symlink_to(folder.parent)  # They alone outlive a failure.
     for name in ("charts", "examples"):
-        (folder / name).symlink_to(ROOT / name)
+        shutil.copytree(ROOT / name, folder / name)
     cache = {"HF_HUB_CACHE": images.TOOLS / "models"}
     subprocess.run([sys.executable, "-c", _FETCH_MODELS], env=os.environ | cache, check=True)
     shutil.copytree(images.TOOLS / "models", folder / "shared/huggingface/hub")
     (folder / "shared").chmod(0o777)  # For the pods' user. Nobody else can enter `folder`.
-    return folder
 
 
 async def _tell(names, cluster):

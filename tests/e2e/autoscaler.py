@@ -1,4 +1,4 @@
-"""A stand-in for KEDA, whose image cannot be built without a registry.
+"""A stand-in for KEDA, whose image a machine with no registry cannot pull.
 
 As KEDA does, it turns the chart's ScaledObject into a HorizontalPodAutoscaler on an external
 metric, and answers for that metric with Prometheus's value for the chart's query. Kubernetes' own

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import tempfile
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -36,7 +37,9 @@ class Cluster:
         path = os.pathsep.join(
             [str(Path(sys.executable).parent), str(PROGRAMS), os.environ["PATH"]]
         )
-        environment = os.environ | self.variables | {"PATH": path, "KUBECONFIG": self.kubeconfig}
+        # kubectl and Helm keep caches in the home folder.
+        own = {"PATH": path, "KUBECONFIG": self.kubeconfig, "HOME": self.folder}
+        environment = os.environ | self.variables | own
         with tempfile.TemporaryFile("w+") as printed, tempfile.TemporaryFile("w+") as told:
             shell = await asyncio.create_subprocess_exec(
                 *("bash", "-euo", "pipefail", "-c", script),
@@ -89,6 +92,10 @@ class Cluster:
             return len(pods) == wanted == sum(map(_is_ready, pods))
 
         await eventually(is_settled)
+
+
+def say(text):
+    print(f"{time.strftime('%H:%M:%S')}  {text}", flush=True)
 
 
 async def eventually(condition):

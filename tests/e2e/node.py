@@ -108,7 +108,7 @@ def own_node(folder):
     Path("/run/cni-config/pods.conflist").write_text(json.dumps(_NETWORK))
 
     def start(program, flags, **variables):
-        with (home / f"{program}.log").open("wb") as log:
+        with (folder / f"logs/{program}.log").open("wb") as log:
             environment = os.environ | variables
             subprocess.Popen(
                 [program, *flags.split()], cwd=home, env=environment, stdout=log, stderr=log

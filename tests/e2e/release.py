@@ -6,6 +6,7 @@ import json
 import time
 from collections import Counter
 from contextlib import AsyncExitStack, asynccontextmanager
+from itertools import takewhile
 from pathlib import Path
 from string import Template
 
@@ -19,23 +20,21 @@ from baton.records.engines import Location
 from tests.chaos import work
 from tests.chaos.bank import read_book
 from tests.chaos.load import Load
+from tests.deploy import guides
 from tests.deploy.chart import ROOT
-from tests.docs.pages import blocks
-from tests.e2e import images
-from tests.e2e.cluster import PATIENCE_S, eventually
+from tests.e2e.cluster import PATIENCE_S, eventually, say
 from tests.support.model_server import scripted_model
-from tests.support.stack import scripted_settings
 from tests.support.waiting import until
 
+_OPENING = guides.commands("deploy", 0)
+_BEFORE_HELM = list(takewhile(lambda line: not line.startswith("helm "), _OPENING))
+FROM_HELM_ON = _OPENING[len(_BEFORE_HELM) :]
 HELM = "helm upgrade --install baton {chart} --namespace baton --wait --values values.yaml"
+_MODEL_KEY = "a key that only the Secret has"
 _USERS = 12
 _ROWS = 10
 _MODEL_S = 1.0
 """How long each answer takes, so that tasks are in flight without keeping the CPUs busy."""
-
-
-def say(text):
-    print(f"{time.strftime('%H:%M:%S')}  {text}", flush=True)
 
 
 class Release:
@@ -53,11 +52,15 @@ class Release:
         await self.gate.wait()
         return await self._script(body)
 
-    def write_values(self, image=images.CURRENT, **config):
-        """The values.yaml of the guides: three NATS servers, and one of everything else."""
+    def write_values(self, image=None, **config):
+        """The guide's values.yaml, and what the stories need. Only NATS has several pods."""
+        values = guides.values("deploy")
+        values["config"]["models"]["default"]["url"] = self.model.url
+        values["config"] |= {"tools": work.TOOLS, **config}
+        values["services"]["inference"]["cacheClaim"] = "shared"
         little = {"resources": {"requests": {"cpu": "10m", "memory": "64Mi"}}}
         shared = str(self.book.parent)
-        executor = {
+        values["services"]["executor"] = {
             "backlogPerReplica": 30,
             "maxReplicas": 3,
             "env": [{"name": "PYTHONPATH", "value": "/opt/bank"}],
@@ -70,11 +73,9 @@ class Release:
                 {"name": "book", "mountPath": shared},
             ],
         }
-        values = {
-            "image": image,
-            "config": {"models": scripted_settings(self.model), "tools": work.TOOLS, **config},
+        values |= {
+            "image": image or values["image"],
             "defaults": {"replicas": 1, **little},
-            "services": {"executor": executor, "inference": {"cacheClaim": "shared"}},
             "gateway": {"serviceType": "NodePort"},
             "autoscaling": {"prometheusUrl": "http://prometheus:9090"},
             "monitoring": {"serviceMonitor": True},
@@ -85,8 +86,11 @@ class Release:
         (self.cluster.folder / "values.yaml").write_text(json.dumps(values))
 
     async def prepare(self):
-        """Makes the namespace, with all that the values refer to."""
+        """Follows the guide as far as Helm, and adds all else that the values refer to."""
         cluster, chaos = self.cluster, ROOT / "tests/chaos"
+        cluster.variables["MODEL_KEY"] = _MODEL_KEY
+        await self.follow(_BEFORE_HELM)
+        await cluster.kubectl("label namespace baton pod-security.kubernetes.io/enforce=restricted")
         manifests = Template(Path(__file__).with_name("surroundings.yaml").read_text())
         await cluster.apply(manifests.safe_substitute(cluster.images, shared=self.book.parent))
         await cluster.kubectl(
@@ -96,16 +100,16 @@ class Release:
     async def destroy(self):
         """Deletes the namespace, and so both stores."""
         await self._stack.aclose()
+        self.cluster.variables.clear()
         await self.cluster.sh("kubectl delete namespace baton && kubectl delete pv shared")
 
     async def install(self, chart="charts/baton"):
         await self.cluster.sh(HELM.format(chart=chart))
         await self.connect()
 
-    async def follow(self, guide, block):
-        """Runs a block of a guide's commands as it stands, less the builds, which are done."""
-        lines = blocks(ROOT / f"docs/guides/{guide}.md", "sh")[block].replace("\\\n", "")
-        kept = [line for line in lines.splitlines() if not line.startswith("docker ")]
+    async def follow(self, commands):
+        """Runs a guide's commands as they stand, less Docker's: the node has the images."""
+        kept = [line for line in commands if not line.startswith("docker ")]
         return await self.cluster.sh("\n".join(kept))
 
     async def connect(self):
@@ -210,7 +214,8 @@ async def fresh_release(cluster, name):
         release = Release(cluster, stack)
         release.gate.set()
         release.book.unlink(missing_ok=True)
-        async with scripted_model(release.answer, host=cluster.own_address) as release.model:
+        model = scripted_model(release.answer, api_key=_MODEL_KEY, host=cluster.own_address)
+        async with model as release.model:
             release.write_values()
             await release.prepare()
             try:

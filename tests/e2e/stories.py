@@ -7,17 +7,18 @@ import pytest
 
 from tests.chaos import work
 from tests.deploy.chart import SERVICES
+from tests.deploy.guides import commands
 from tests.e2e import images
 from tests.e2e.autoscaler import autoscaler
-from tests.e2e.cluster import PATIENCE_S, ShellError, eventually
-from tests.e2e.release import HELM, say
+from tests.e2e.cluster import PATIENCE_S, ShellError, eventually, say
+from tests.e2e.release import FROM_HELM_ON, HELM
 from tests.support.waiting import until
 
 
 async def install(release):
     """The guide's installation runs a batch and a Python workflow, and is scraped."""
-    assert "76127" in await release.follow("deploy", 0)
-    await release.follow("deploy", 1)
+    assert "76127" in await release.follow(FROM_HELM_ON)
+    await release.follow(commands("deploy", 1))
     await release.connect()
     await release.check_paid_once(await release.submit_batch("first", 10), 10)
     errand = {"n": "errand", "book": str(release.book)}
@@ -98,16 +99,16 @@ async def upgrade(release):
 async def own_code(release):
     """A folder of code is deployed and replaced, and a version that cannot load is kept out."""
     await release.install()
-    assert "Refunded €12.50 on order 7" in await release.follow("own-code", 0)
+    assert "Refunded €12.50 on order 7" in await release.follow(commands("own-code", 0))
     client = release.client
     task_id = await client.submit(workflow="returns:take_back", input={"order": 8, "cents": 300})
     question_id = await _question_of(release, task_id)
 
-    await release.follow("own-code", 1)
+    await release.follow(commands("own-code", 1))
     with pytest.raises(ShellError, match="not ready"):
         await release.cluster.sh(
             "helm upgrade baton charts/baton --namespace baton --reuse-values --wait --timeout 45s "
-            f"--set services.executor.image={images.SHOP}:broken"
+            f"--set services.executor.image={images.BROKEN_SHOP}"
         )
     await client.answer(question_id, True)
     assert (await client.wait(task_id)).output == "We have refunded €3.00 on order 8."
@@ -118,6 +119,14 @@ async def own_code(release):
     ]
     assert calls == ["returns.send_label", "returns.refund"]
 
+    async def logs_say_why():
+        executors = "--selector app.kubernetes.io/component=executor"
+        return "not_installed" in await release.cluster.kubectl(f"logs {executors} --ignore-errors")
+
+    await eventually(logs_say_why)
+    await release.cluster.sh("helm rollback baton --namespace baton --wait")
+    await release.cluster.settled()
+
 
 async def restore(release):
     """A backup taken amid a batch is restored beside the NATS that went on, then without it."""
@@ -127,11 +136,11 @@ async def restore(release):
     batch_id = await release.submit_batch("kept", rows)
     await until(lambda: len(release.payments()) >= 10, PATIENCE_S)
     release.gate.clear()
-    await release.follow("backup", 0)
+    await release.follow(commands("backup", 0))
     release.gate.set()
     await release.check_paid_once(batch_id, rows)
 
-    await release.follow("backup", 1)
+    await release.follow(commands("backup", 1))
     outcomes = _outcomes(await release.results(batch_id))
     say(f"restored beside NATS: {outcomes}")
     assert outcomes.keys() == {"succeeded", "lost"}
@@ -140,7 +149,7 @@ async def restore(release):
     await release.destroy()
     await release.prepare()
     await release.install()
-    await release.follow("backup", 1)
+    await release.follow(commands("backup", 1))
     await release.results(batch_id)
     batch = await release.client.get_batch(batch_id)
     say(f"restored in a new installation: {batch.rows}")

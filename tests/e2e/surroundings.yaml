@@ -1,10 +1,4 @@
 # What a release finds in its cluster. $names are filled in by release.py.
-apiVersion: v1
-kind: Namespace
-metadata:
-  name: baton
-  labels: {pod-security.kubernetes.io/enforce: restricted}
----
 # Neither operator runs. Their kinds are accepted, and autoscaler.py and `prometheus` play their parts.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
