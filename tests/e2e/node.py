@@ -18,7 +18,8 @@ from tests.support.waiting import block_until
 
 ADDRESS = "10.200.0.1"
 _PODS = "10.244.0.0/24"
-_VOLUMES = 24
+_VOLUMES = 100
+"""Each installation uses up four."""
 _DEBIAN = TOOLS / "node/debian"
 
 _CONTAINERD = f"""
