@@ -24,6 +24,7 @@ from baton.inference.parsing.answers import read_answer, read_verbatim
 from baton.inference.parsing.sieve import Habits
 from baton.inference.relay import Relay
 from baton.inference.scheduling.admission import Admission
+from baton.inference.scheduling.concurrency import effort
 from baton.inference.scheduling.endpoint import Endpoint, backoff_s
 from baton.inference.scheduling.turns import Requester, Turn
 from baton.inference.tokens import Tokens, count_tokens, estimate_unanswered
@@ -31,8 +32,6 @@ from baton.mesh.v1.inference_pb2 import GenerateResponse
 from baton.v1.chat_pb2 import Usage
 from baton.v1.task_pb2 import Error
 
-# Roughly how many tokens a server reads in the time that it takes to write one.
-_READ_PER_WRITTEN = 50
 _FIRST_GUESS_OUTPUT_TOKENS = 256.0
 
 
@@ -160,23 +159,24 @@ class Model:
         else:
             endpoint.note_answer(clock())
             if completion.finish is not Finish.GARBLED:  # Of that, nobody knows the size.
-                speed = self._learn(endpoint, tokens, clock() - started_at, running)
-                endpoint.conversations.note_answer(turn, completion, tokens, speed, clock())
+                self._learn(turn, endpoint, tokens, clock() - started_at, running)
+                endpoint.conversations.note_answer(turn, completion, tokens, clock())
                 endpoint.ask_cache_size(clock())
             return completion
         finally:
             note_accrued(_as_one_call(billed) if billed else None)
             self._admission.release(turn, endpoint, used_tokens - turn.tokens)
 
-    def _learn(self, endpoint: Endpoint, tokens: Tokens, seconds: float, running: int) -> float:
-        """Feed an answer, and the calls in flight at its start, to admission. Gives its speed."""
+    def _learn(
+        self, turn: Turn, endpoint: Endpoint, tokens: Tokens, seconds: float, running: int
+    ) -> None:
+        """Feed an answer, and the calls in flight at its start, to the search for the limit."""
         read, written, _ = tokens
         self._usual_output_tokens += (written - self._usual_output_tokens) / 10
-        work = max(written + read / _READ_PER_WRITTEN, 1)
+        work = effort(max(read - endpoint.conversations.repeated(turn), 0), written)
         now = asyncio.get_running_loop().time()
         endpoint.limit.completed(now, seconds, work, (running, endpoint.running), self._replicas())
         self.meter.call_seconds.observe(seconds)
-        return work / max(seconds, 1e-6)
 
     def _explain_hopeless(self) -> BatonError | None:
         """None if a call that was still in flight has succeeded in the meantime."""

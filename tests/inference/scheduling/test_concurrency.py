@@ -4,6 +4,7 @@ import random
 import pytest
 
 from baton.inference.backend import Overloaded
+from baton.inference.scheduling.concurrency import AdaptiveLimit
 from tests.inference.scheduling.simulation import Server, ask, ask_many, model_on, now, simulated
 from tests.support.slot_server import SlotServer
 
@@ -115,6 +116,38 @@ async def test_replicas_do_not_crowd_each_other_out():
     server = Server(SlotServer(60, 1).work)
     await keep_busy([model_on(server, replicas=3) for _ in range(3)], 900, 200)
     assert len(server.answered) > 0.85 * 60 * 200
+
+
+@pytest.mark.parametrize(("replicas", "first"), [(1, 20), (3, 7), (50, 6)])
+@simulated
+async def test_replicas_share_the_first_limit(replicas, first):
+    server = Server()
+    await ask_many(model_on(server, replicas=replicas), 25)
+    assert server.most_running == first
+
+
+def limits_in_step(seconds_at, *, cache_will_bound):
+    """Those of one of three replicas that all take the same steps."""
+    limit, time, values = AdaptiveLimit(1000), 0, []
+    limit.begin_among(3)
+    limit.cache_will_bound = cache_will_bound
+    for _ in range(5000):
+        values.append(running := limit.value)
+        seconds = seconds_at(3 * running)
+        time += seconds / running
+        limit.completed(time, seconds, 100, (running, running), 3)
+    return values[-1000:]
+
+
+def test_replicas_in_step_fill_a_server_that_batches_and_stop_at_one_that_queues():
+    assert min(limits_in_step(lambda calls: 1 + calls / 15, cache_will_bound=True)) > 25
+    assert max(limits_in_step(lambda calls: calls, cache_will_bound=True)) < 60
+
+
+def test_chance_takes_no_replica_far_below_its_first_limit():
+    draw = random.Random(0)
+    values = limits_in_step(lambda n: n**0.5 * draw.lognormvariate(0, 1), cache_will_bound=False)
+    assert min(values) >= 4
 
 
 @pytest.mark.parametrize(("first", "then"), [(40, 10), (10, 40)])

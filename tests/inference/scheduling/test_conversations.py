@@ -6,6 +6,7 @@ import pytest
 
 from baton.inference.backend import Completion, Unreachable
 from baton.inference.scheduling.cache_budget import CacheBudget
+from baton.inference.scheduling.concurrency import AdaptiveLimit
 from tests.inference.scheduling.simulation import model_on, now, simulated
 from tests.support.cache_server import CacheServer, Conversation, agent, dialogue, message, row
 
@@ -56,6 +57,31 @@ async def test_conversations_are_kept_within_the_cache(work, tool_s, size, tells
 async def test_a_bound_that_would_leave_the_server_idle_is_given_up():
     unbounded_s = await run_rows(CacheServer(SMALL, "nothing"), agent, 100, 15)
     assert await run_rows(CacheServer(SMALL), agent, 100, 15) < 1.2 * unbounded_s
+
+
+@simulated
+async def test_a_bound_comes_soon_knows_the_size_and_keeps_the_seats_of_those_away():
+    server = CacheServer(SMALL)
+    model = model_on(server)
+    eldest = Conversation(model, "eldest", row(-1, "other"))
+    await eldest.use_tools(50, 2)
+    await eldest.turn(calls_tool=True)
+    batch = asyncio.gather(*(agent(lambda _: model, number, 1) for number in range(100)))
+    while not seats_of(model).budget.tokens:
+        await asyncio.sleep(0.5)
+    assert len(server.answered_at) < 100
+    assert seats_of(model).budget.tokens == pytest.approx(SMALL, rel=0.2)
+    batch.cancel()
+    await asyncio.gather(batch, return_exceptions=True)
+    assert any(turn.requester.tenant == "other" for turn in seats_of(model)._seats)
+
+
+@simulated
+async def test_a_long_conversation_seems_no_faster_for_what_it_repeats(monkeypatch):
+    efforts = []
+    monkeypatch.setattr(AdaptiveLimit, "completed", lambda *args: efforts.append(args[3]))
+    await Conversation(model_on(CacheServer(SMALL)), "a", row(0)).use_tools(0, 40)
+    assert max(efforts[1:]) <= 150 + (150 + 800) / 50
 
 
 class Hosted(CacheServer):

@@ -8,7 +8,8 @@ At first the limit doubles, for as long as calls finish faster. Counting them is
 an answer within one call's time. After that it moves in steps that shrink at each turn and grow on
 a run, and throughput is taken from Little's law: the calls in flight times the speed of one. Speed
 is in tokens, so longer answers are not taken for a slower server, and it is averaged in logarithms,
-so one straggler cannot decide a trial.
+so one straggler cannot decide a trial. What a turn repeats of its conversation counts for nothing:
+a lower limit holds back new conversations, and would seem faster for leaving only the long ones.
 
 Callers may be too few to fill the limit, and yet too many for the server. So if calls have
 slowed, an unfilled limit is put below the demand for one trial, and goes back unless that helps.
@@ -21,6 +22,9 @@ from typing import Self
 from baton.inference.scheduling.queueing import ENOUGH, QueueWatch
 
 _FIRST_LIMIT = 20
+"""Of all replicas together, so that a server's start is no harder for there being several."""
+_LEAST_FIRST_LIMIT = 6
+"""Of one replica, whose first trial would otherwise be long."""
 _DOUBLING_MUST_GAIN = 1.35
 # Steps are logarithms of the factor by which the limit changes.
 _MIN_STEP, _FIRST_STEP, _MAX_STEP = 0.04, 0.15, 0.4
@@ -39,6 +43,15 @@ _SERVER_CHANGED = 0.2
 _STEP_PER_NOISE = 0.7
 # The least fall in the logarithm of speed that counts as one.
 _SLOWED = 0.05
+# With such a fall, a server that batches has little more to give.
+_CROWDED = math.log(4)
+# Roughly how many tokens a server reads in the time that it takes to write one.
+_READ_PER_WRITTEN = 50
+
+
+def effort(read: int, written: int) -> float:
+    """The size of a call, in tokens written. Its speed is this over its time."""
+    return max(written + read / _READ_PER_WRITTEN, 1)
 
 
 @dataclass(slots=True)
@@ -88,7 +101,8 @@ class AdaptiveLimit:
     """One replica's limit on the calls in flight at one endpoint. Time is an argument."""
 
     def __init__(self, ceiling: int) -> None:
-        self._value = min(_FIRST_LIMIT, ceiling)
+        self._first, self._has_begun = _FIRST_LIMIT, False
+        self._value = min(self._first, ceiling)
         self._floor, self._ceiling = 1, ceiling
         self._for_seats = 0
         self._doubling = True
@@ -104,6 +118,8 @@ class AdaptiveLimit:
         self._unfilled: int | None = None
         """The limit to go back to, during a look below the demand."""
         self.queue = QueueWatch()
+        self.cache_will_bound = False
+        """Whether most calls are turns that hit, so that too many would show as misses."""
 
     @property
     def value(self) -> int:
@@ -125,6 +141,12 @@ class AdaptiveLimit:
         has_own_limit = self._has_backed_off or self._floor > 1
         self._for_seats = 0 if has_own_limit else min(seats, self._ceiling)
 
+    def begin_among(self, replicas: int) -> None:
+        """Take this replica's part of the first limit, unless the search is under way."""
+        if not self._has_begun:
+            self._first = max(math.ceil(_FIRST_LIMIT / replicas), _LEAST_FIRST_LIMIT)
+            self._value = min(self._value, self._first)
+
     def set_ceiling(self, ceiling: int) -> None:
         self._ceiling = ceiling
         self._value = min(self._value, ceiling)
@@ -133,7 +155,7 @@ class AdaptiveLimit:
         self, now: float, seconds: float, tokens: float, running: tuple[int, int], replicas: int
     ) -> None:
         """Take note of an answered call, with this replica's in flight at its start and its end."""
-        was_cut = self.queue.cut
+        self._has_begun, was_cut = True, self.queue.cut
         if enough := self.queue.completed(
             now, seconds, tokens, running[0], doubling=self._doubling
         ):
@@ -191,7 +213,7 @@ class AdaptiveLimit:
             return
         steady = abs(math.log(trial.running / before.running)) < _FIRST_STEP
         slowed = max(before.log_speed, trial.log_speed) < self._best_log_speed - _SLOWED
-        if steady and slowed and trial.running > _FIRST_LIMIT:
+        if steady and slowed and trial.running > self._first:
             self._unfilled = self._value
             self._set(trial.running * _BACK_OFF)
             self._before, self._calls_to_settle = trial, round(trial.running)
@@ -222,7 +244,7 @@ class AdaptiveLimit:
         # The server had room for about as many more calls as it gave more throughput.
         self._doubling = False
         self._direction = 1 if gain > 1 else -1
-        if self._value <= 2 * _FIRST_LIMIT:  # Nothing has yet shown how far down the best is.
+        if self._value <= 2 * self._first:  # Nothing has yet shown how far down the best is.
             self._step = _MAX_STEP
         self._set(before.running * max(gain, _BACK_OFF) if before else self._value)
         self._before = None
@@ -230,6 +252,10 @@ class AdaptiveLimit:
     def _compare(self, before: _Trial, trial: _Trial, replicas: int) -> None:
         more_calls = math.log(trial.running / before.running)
         faster = trial.log_speed - before.log_speed
+        # Replicas that step together, or beside idle ones, each take the whole slowdown for the
+        # price of their part of it, and all sink. Where it is safe, each looks to its own gain.
+        if self.cache_will_bound and trial.log_speed > self._best_log_speed - _CROWDED:
+            replicas = 1
         gain = trial.gain_over(before, replicas)
         noise = math.sqrt(trial.variance + before.variance)
         margin = _STANDARD_ERRORS * noise
@@ -238,8 +264,12 @@ class AdaptiveLimit:
             self._direction = 1 if faster > 0 else -1
             self._move(self._direction)
         elif abs(gain) >= margin or trial.calls >= min(_MAX_CALLS, 2 * before.calls):
+            direction = self._direction if gain > 0 else -self._direction
+            # Others fill what a replica gives up, so chance alone could leave it with nothing.
+            if self._value <= self._first < _FIRST_LIMIT and abs(gain) < margin:
+                direction = 1
             # A step whose effect drowns in the noise would be followed by a coin toss.
-            self._move(self._direction if gain > 0 else -self._direction, _STEP_PER_NOISE * noise)
+            self._move(direction, _STEP_PER_NOISE * noise)
 
     def _move(self, direction: int, least_step: float = 0.0) -> None:
         if self._value == (self._ceiling if direction > 0 else self._floor):

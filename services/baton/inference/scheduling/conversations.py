@@ -17,15 +17,19 @@ from cachetools import LRUCache
 
 from baton.core.shares import Shares
 from baton.inference.backend import Completion
-from baton.inference.scheduling.cache_budget import CacheBudget, Call, Reuse
-from baton.inference.scheduling.habits import MAX_AWAY_S, MEMORY, Habit
+from baton.inference.scheduling.cache_budget import CacheBudget, Reuse
+from baton.inference.scheduling.habits import MAX_AWAY_S, Habit, Usual
 from baton.inference.scheduling.recency import Claim, Recency
+from baton.inference.scheduling.thrashing import Call
 from baton.inference.scheduling.turns import Family, Queue, Turn, Waiter
 from baton.inference.tokens import Tokens
 
 _FAMILY_SEATS = 4
 """More than these are a fan-out, whose branches wait in line."""
 _OVERDRAFT = 1.15
+_TURNS_AHEAD = 2
+"""A seat has room for its conversation's next turn, and for one more: if the seats outgrow the
+cache, what is put out stays cached for a round, and the rest must have room to go on meanwhile."""
 _ROUNDS_AT_FRONT = 32
 """The call that has been parked longest sits out at most so many turns of each seat."""
 _LEAST_OWN = 0.1
@@ -53,8 +57,10 @@ class _Visit:
     began_at: float = 0.0
     is_early: bool = False
     distance: float | None = None
+    known: float = 0.0
+    """Its size by its last turn's count, or else by estimate."""
     tokens: float = 0.0
-    """What it takes of the cache, once it runs."""
+    """What it is expected to take of the cache, once it runs."""
 
 
 class Conversations:
@@ -71,9 +77,11 @@ class Conversations:
         self._seats: dict[Turn, float] = {}
         """The tokens set aside for each conversation, by its latest turn."""
         self._taken = 0.0
-        self._usual_tokens, self._turns = 0.0, 0
-        self._usual_kin = 1.0
+        self._size = Usual()
+        self._kin = Usual(1.0)
         """The seats of a family."""
+        self._growth, self._surplus = Usual(), Usual()
+        """What a turn proves to add to the last one, and what any other call to its estimate."""
         self._shares = Shares()
         self._lanes = Counter[tuple[str, bool]]()
         self._families: dict[Family, set[Turn]] = {}
@@ -110,7 +118,7 @@ class Conversations:
         last = self._silent.pop(turn.family, None)
         if earlier and turn.family not in self._families:  # It has outstayed its seats.
             last = earlier.entry
-        if last and last.at >= self._cut_at:
+        if last:
             last.habit.silence.note(now - last.at)
         if earlier is None:
             return
@@ -119,12 +127,16 @@ class Conversations:
         if (away_s := now - answered.at) > MAX_AWAY_S:  # A cache may expire with time alone.
             self._recency.remove(earlier.stamp)
             visit.earlier = None
-        if answered.at >= self._cut_at:
-            answered.habit.absence.note(away_s)
+        answered.habit.absence.note(away_s)
         if answered.seated in self._seats:
             # What was under way before the cut still crowds the cache, and is no fault of it.
             visit.kept_seat = answered.began_at >= self._cut_at
             self._seat(turn, self._unseat(answered.seated))
+
+    def repeated(self, turn: Turn) -> int:
+        """How many of the call's tokens were in its conversation's last turn too."""
+        earlier = self._visits[turn].earlier
+        return earlier.prefix if earlier else 0
 
     def is_bound(self, turn: Turn) -> bool:
         """Whether the call belongs to a conversation, and this cache has none to spare."""
@@ -163,23 +175,23 @@ class Conversations:
     def start(self, turn: Turn, now: float) -> None:
         visit = self._visits[turn]
         visit.began_at, visit.is_early = now, self.budget.note_start(now)
-        visit.tokens = self._own(turn, turn.read)
+        counted, since = self._recency.remove(visit.earlier.stamp) if visit.earlier else (0, 0)
+        visit.known = counted or self._own(turn, turn.read)
+        visit.tokens = visit.known + max(self._addition(visit).value, 0)
         if visit.earlier:
-            counted, since = self._recency.remove(visit.earlier.stamp)
-            visit.tokens = counted or visit.tokens
             visit.distance = since + self._running_tokens + visit.tokens
         self._running_tokens += visit.tokens
         if self._needs_seat(turn) and turn not in self._seats:
             self._seat(turn)
 
-    def note_answer(
-        self, turn: Turn, completion: Completion, tokens: Tokens, speed: float, now: float
-    ) -> None:
+    def note_answer(self, turn: Turn, completion: Completion, tokens: Tokens, now: float) -> None:
         """The seat is kept if another turn is likely."""
         visit, (read, written, _) = self._visits[turn], tokens
         size = self._own(turn, read + written)
-        call = Call(read, written, speed, visit.is_early)
-        self.budget.note_call(now, call, crowded=bool(self._parked))
+        self._addition(visit).note(size - visit.known)
+        call = Call(read, written, now - visit.began_at, visit.is_early)
+        away = len(self._silent) / max(len(self._families), 1)
+        self.budget.note_call(now, call, crowded=bool(self._parked), away=away)
         habit = self._habit(turn, called=bool(completion.tool_calls))
         stays = turn in self._seats and (completion.tool_calls or habit.goes_on)
         habit.note_answer()
@@ -191,14 +203,12 @@ class Conversations:
         if not visit.needs_seat:
             return
         self._turns_sat_out += bool(self._parked)
-        self._turns += 1
-        weight, kin = 1 / min(self._turns, MEMORY), len(self._families.get(turn.family, ()))
-        self._usual_tokens += weight * (size - self._usual_tokens)
-        if kin:
-            self._usual_kin += weight * (min(kin, _FAMILY_SEATS) - self._usual_kin)
+        self._size.note(size)
+        if kin := len(self._families.get(turn.family, ())):
+            self._kin.note(min(kin, _FAMILY_SEATS))
         if stays:
             self._unseat(turn)
-            self._seat(turn, size)
+            self._seat(turn, size + _TURNS_AHEAD * max(self._growth.value, 0))
             self._note_away(turn, answered)
         if visit.earlier and visit.distance:
             prefix = visit.earlier.prefix
@@ -206,7 +216,7 @@ class Conversations:
             was_unbounded = self.budget.tokens is None
             self.budget.note_reuse(reuse, self.seated, self._taken)
             if was_unbounded and self.budget.tokens:
-                self._start_afresh(now)
+                self._cut_at = now
         if self.budget.tokens:
             self._shed(self.budget.tokens)
 
@@ -224,6 +234,9 @@ class Conversations:
         if not visit.needs_seat and turn.requester.batch:
             visit.needs_seat = self._habit(turn, called=False).goes_on
         return visit.needs_seat
+
+    def _addition(self, visit: _Visit) -> Usual:
+        return self._growth if visit.earlier else self._surplus
 
     def _habit(self, turn: Turn, *, called: bool) -> Habit:
         kind = turn.requester.tenant, turn.requester.batch_id, turn.has_tools, called
@@ -257,11 +270,11 @@ class Conversations:
     @property
     def _promised(self) -> float:
         """The seats' tokens, and those of the speakers that seated dialogues have yet to hear."""
-        to_come = max(self._usual_kin * len(self._families) - len(self._seats), 0)
-        return self._taken + to_come * self._usual_tokens
+        to_come = max(self._kin.value * len(self._families) - len(self._seats), 0)
+        return self._taken + to_come * self._size.value
 
     def _has_room_for(self, turn: Turn) -> bool:
-        own = max(self._own(turn, turn.read), self._usual_kin * self._usual_tokens)
+        own = max(self._own(turn, turn.read), self._kin.value * self._size.value)
         wanted = self._promised + own / 2
         return not self._seats or wanted <= (self.budget.tokens or wanted)
 
@@ -283,18 +296,10 @@ class Conversations:
             return False
         return True
 
-    def _start_afresh(self, now: float) -> None:
-        """Absences were long while the server was swamped, and some of the absent have ended."""
-        self._cut_at = now
-        for habit in self._habits.values():
-            habit.forget_waits()
-        for turn in list(self._away):
-            self._unseat(turn)
-
     def _shed(self, budget: float) -> None:
         """After a cut, or if conversations have outgrown the budget, the newest have to wait."""
         # The last to be seated need only half fit, and must not be put out again for that.
-        if self._promised <= _OVERDRAFT * budget + self._usual_kin * self._usual_tokens / 2:
+        if self._promised <= _OVERDRAFT * budget + self._kin.value * self._size.value / 2:
             return
         held: dict[str, list[Turn]] = {}
         for turn in sorted(self._seats, key=_seniority):
@@ -310,7 +315,7 @@ class Conversations:
 
     def _seat(self, turn: Turn, tokens: float = 0.0) -> None:
         """A conversation that is still short is given room to grow."""
-        self._seats[turn] = max(tokens or self._own(turn, turn.read), self._usual_tokens)
+        self._seats[turn] = max(tokens or self._own(turn, turn.read), self._size.value)
         self._taken += self._seats[turn]
         self._shares.take(turn.requester.tenant)
         self._lanes[turn.requester.tenant, turn.requester.batch] += 1

@@ -31,8 +31,6 @@ _SYMPTOMS: dict[type[Setback], str] = {
 # A server is asked for its cache's size once so many turns have not said what was cached.
 _UNREPORTED_TURNS = 8
 _CACHE_SIZE_KEPT_S = 600.0
-# The rest goes on what calls in flight have added to their conversations, which is not yet counted.
-_USABLE = 0.9
 
 
 def backoff_s(failing_for_s: float) -> float:
@@ -80,16 +78,16 @@ class Endpoint:
 
     def share_among(self, replicas: int) -> None:
         """Take this replica's part of the cap. It needs one place at least to do any work."""
+        self.limit.begin_among(replicas)
         if self._cap:
             self.limit.set_ceiling(max(self._cap // replicas, 1))
-        self.conversations.budget.declared_size = self._cache_size and (
-            _USABLE * self._cache_size / replicas
-        )
+        self.conversations.budget.declared_size = self._cache_size and self._cache_size / replicas
 
     def reconcile_limits(self) -> None:
         """Tell the limits on calls and on conversations what each needs to know of the other."""
         budget = self.conversations.budget
         budget.server_is_full = self.limit.server_is_full
+        self.limit.cache_will_bound = budget.is_hitting
         self.limit.make_room_for(self.conversations.seated if budget.tokens else 0)
 
     def ask_cache_size(self, now: float) -> None:

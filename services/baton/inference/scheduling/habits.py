@@ -4,7 +4,7 @@ import statistics
 from collections import deque
 from dataclasses import dataclass, field
 
-MEMORY = 200
+_MEMORY = 200
 """In calls, for averages."""
 MAX_AWAY_S = 60.0
 _MIN_AWAY_S, _FIRST_AWAY_S = 0.5, 10.0
@@ -12,6 +12,17 @@ _PATIENCE = 4
 """In median waits."""
 _WAITS = 31
 _OFTEN = 0.25
+
+
+class Usual:
+    """The mean of the latest values."""
+
+    def __init__(self, guess: float = 0.0) -> None:
+        self.value, self._count = guess, 0
+
+    def note(self, value: float) -> None:
+        self._count = min(self._count + 1, _MEMORY)
+        self.value += (value - self.value) / self._count
 
 
 class Patience:
@@ -43,8 +54,5 @@ class Habit:
         return self.continued > _OFTEN * self.answers
 
     def note_answer(self) -> None:
-        self.answers += 1 - self.answers / MEMORY
-        self.continued -= self.continued / MEMORY
-
-    def forget_waits(self) -> None:
-        self.absence, self.silence = Patience(), Patience()
+        self.answers += 1 - self.answers / _MEMORY
+        self.continued -= self.continued / _MEMORY
