@@ -291,6 +291,12 @@ REMOVALS = [
     ),
     Removal("a claim is respected", "nobody approved", always(False)),
     Removal(
+        "a worker sees a claim before a person hears of it",
+        "needless doubt",
+        always(False),
+        seed=70,
+    ),
+    Removal(
         "a claim is committed before its side effect",
         "no blind repeats",
         tampering(Append, feign_the_append, when=is_the_claim),

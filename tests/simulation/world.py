@@ -20,7 +20,13 @@ from baton.mesh.v1.baton_pb2 import HOP_KIND_CALL, HOP_KIND_RUN, Baton, Header
 from baton.steps import program_of
 from baton.v1.chat_pb2 import Usage
 from baton.v1.event_pb2 import Event, ModelCalled
-from baton.v1.task_pb2 import QUESTION_KIND_APPROVAL, QUESTION_KIND_ASK, Answer, Budget
+from baton.v1.task_pb2 import (
+    QUESTION_KIND_APPROVAL,
+    QUESTION_KIND_ASK,
+    QUESTION_KIND_OUTCOME_UNKNOWN,
+    Answer,
+    Budget,
+)
 from tests.simulation.broker import Broker, Message
 from tests.simulation.functions import Run
 from tests.simulation.oracle import Oracle
@@ -47,6 +53,8 @@ class Process:
     """What it does next."""
     began: int = 0
     misled: bool = False
+    seen_claim: str = ""
+    """That of its hop, when it last performed it."""
     asleep_until: int = 0
     litter: set = field(default_factory=set)
     """The runs for which it has stored something that only it knows to clear away."""
@@ -158,6 +166,7 @@ class World:
             case effects.Perform(hop=hop) if hop.kind == HOP_KIND_RUN:
                 process.steps = _then(Run(self, effect).report(), process.steps)
             case effects.Perform():
+                process.seen_claim = effect.hop.claim
                 self.oracle.on_perform(effect, process.began, process.misled)
                 answer = Performance(self, effect).report()
                 if self._asks_models(effect.hop, answer):
@@ -210,6 +219,8 @@ class World:
 
     def _on_append(self, entry):
         process = self._current
+        if any(e.asked.kind == QUESTION_KIND_OUTCOME_UNKNOWN for e in entry.trail.events):
+            assert process.seen_claim, "no needless doubt: nobody waited for the claim's owner"
         self.oracle.on_append(entry, process.hop)
         if entry.state.header.run == self.oracle.run:
             process.litter.clear()

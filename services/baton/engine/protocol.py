@@ -159,7 +159,7 @@ def _perform(
     report: Report = yield Perform(record.state, hop, plans, delivery.cleared, record.revision)
     record = report.latest or record
     if isinstance(report.outcome, Intends):
-        return (yield from _claim_and_act(record, hop.id, report.outcome, plans, delivery))
+        return (yield from _claim_and_act(record, hop, report.outcome, plans, delivery))
     if not isinstance(report.outcome, Postponed):
         return record, report
     if hop.id == delivery.held:
@@ -175,7 +175,7 @@ def _has_struck_out(hop: Hop, delivery: Delivery) -> bool:
 
 
 def _claim_and_act(
-    record: Record, hop_id: bytes, intent: Intends, plans: dict[bytes, bytes], delivery: Delivery
+    record: Record, seen: Hop, intent: Intends, plans: dict[bytes, bytes], delivery: Delivery
 ) -> Procedure[tuple[Record, Report | None]]:
     """An idempotent call commits too, claiming nothing: that keeps a stopped task from acting."""
     question = intent.if_claimed
@@ -183,12 +183,14 @@ def _claim_and_act(
     record = yield from _await_turn(record)
     while True:
         entry = Entry(state=record.state)
-        hop = find_hop(entry.state, hop_id)
+        hop = find_hop(entry.state, seen.id)
         if hop is not None and token and hop.claim == token:  # Only the confirmation was lost.
             break
         if hop is None or not _is_in_hand(hop, delivery.held):
             return record, None
         if question is not None and _is_claimed(hop):
+            if _was_outrun(seen, hop):
+                return (yield from _perform(record, hop, plans, delivery))
             return record, Report(Asked(question), delivery.at)
         _claim(hop, token, delivery.held)
         if revision := (yield Append(entry, record.revision)):
@@ -201,6 +203,12 @@ def _claim_and_act(
 @safeguard("a claim is respected")
 def _is_claimed(hop: Hop) -> bool:
     return bool(hop.claim)
+
+
+@safeguard("a worker sees a claim before a person hears of it")
+def _was_outrun(seen: Hop, now: Hop) -> bool:
+    """Whether another has only just claimed it. A worker that is shown a claim waits it out."""
+    return seen.claim != now.claim
 
 
 @safeguard("a local claim says that no baton was sent")
