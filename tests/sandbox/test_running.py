@@ -44,6 +44,11 @@ async def test_a_syntax_error_is_reported(sandbox):
     assert "SyntaxError" in (await sandbox.run("def f(:", {})).error
 
 
+async def test_a_missing_package_is_not_worth_trying_again():
+    error = (await Sandbox().run("import sympy", {})).error
+    assert "'sympy'. There is only the standard library" in error
+
+
 async def test_a_check_can_exec_the_output(sandbox):
     check = "exec(output)\nassert double(2) == 4"
     assert (await sandbox.run(check, {"output": "def double(x): return 2 * x"})).error is None

@@ -111,6 +111,8 @@ def _explain(error: BaseException, code: str) -> str:
         what = "the code called exit() before it finished; let it run to its end"
     else:
         what = "".join(traceback.format_exception_only(error)).strip()
+    if isinstance(error, ModuleNotFoundError):
+        what += ". There is only the standard library, so write the code without that import."
     return "\n".join([*list(dict.fromkeys(places))[-5:], what])
 
 
