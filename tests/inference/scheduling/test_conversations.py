@@ -81,7 +81,9 @@ async def test_a_long_conversation_seems_no_faster_for_what_it_repeats(monkeypat
     efforts = []
     monkeypatch.setattr(AdaptiveLimit, "completed", lambda *args: efforts.append(args[3]))
     await Conversation(model_on(CacheServer(SMALL)), "a", row(0)).use_tools(0, 40)
-    assert max(efforts[1:]) <= 150 + (150 + 800) / 50
+    assert max(efforts[2:]) <= 150 + (150 + 800) / 50
+    await Conversation(model_on(CacheServer(SMALL, "nothing")), "a", row(0)).use_tools(0, 40)
+    assert efforts[-1] > 400, "a server that shows no cache may have to read it all"
 
 
 class Hosted(CacheServer):

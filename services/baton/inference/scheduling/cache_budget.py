@@ -118,6 +118,10 @@ class CacheBudget:
         self._pause, self._rounds_to_skip = _FIRST_PAUSE, 0.0
 
     @property
+    def knows_cache(self) -> bool:
+        return self._reports_hits or bool(self.declared_size)
+
+    @property
     def is_hitting(self) -> bool:
         """Whether most of the latest calls were turns that found their prefixes."""
         return self._watch.hit_share > 1 / 2

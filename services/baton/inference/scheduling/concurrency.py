@@ -8,7 +8,7 @@ At first the limit doubles, for as long as calls finish faster. Counting them is
 an answer within one call's time. After that it moves in steps that shrink at each turn and grow on
 a run, and throughput is taken from Little's law: the calls in flight times the speed of one. Speed
 is in tokens, so longer answers are not taken for a slower server, and it is averaged in logarithms,
-so one straggler cannot decide a trial. What a turn repeats of its conversation counts for nothing:
+so one straggler cannot decide a trial. What a turn should find in a known cache counts for nothing:
 a lower limit holds back new conversations, and would seem faster for leaving only the long ones.
 
 Callers may be too few to fill the limit, and yet too many for the server. So if calls have

@@ -134,9 +134,9 @@ class Conversations:
             self._seat(turn, self._unseat(answered.seated))
 
     def repeated(self, turn: Turn) -> int:
-        """How many of the call's tokens were in its conversation's last turn too."""
+        """How many of the call's tokens were in its last turn, if a cache is known to keep them."""
         earlier = self._visits[turn].earlier
-        return earlier.prefix if earlier else 0
+        return earlier.prefix if earlier and self.budget.knows_cache else 0
 
     def is_bound(self, turn: Turn) -> bool:
         """Whether the call belongs to a conversation, and this cache has none to spare."""
