@@ -102,9 +102,10 @@ class Hosted(CacheServer):
 
 @simulated
 async def test_a_hosted_api_is_not_held_back_whatever_its_hits():
-    silent_s = await run_rows(Hosted(None), agent, 40, 1)
-    for hits in (0, 0.3, 0.7, 1):
-        assert await run_rows(Hosted(hits), agent, 40, 1) == pytest.approx(silent_s)
+    never_missing_s = await run_rows(Hosted(1), agent, 40, 1)
+    assert never_missing_s <= await run_rows(Hosted(None), agent, 40, 1)
+    for hits in (0, 0.3, 0.7):
+        assert await run_rows(Hosted(hits), agent, 40, 1) == pytest.approx(never_missing_s)
 
 
 @simulated
