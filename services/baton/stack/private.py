@@ -82,9 +82,13 @@ def _private_gateway() -> GatewaySettings:
 
 
 def make_data_folder(settings: Settings) -> None:
-    """Create it for this user alone. If that fails, whatever needs the folder says so."""
+    """Create it for this user alone, and out of git's sight, since it holds rows and a key.
+
+    One that exists may hold the user's own files. If this fails, whatever needs the folder says so.
+    """
     with suppress(OSError):
-        settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        settings.data_dir.mkdir(mode=0o700, parents=True)
+        (settings.data_dir / ".gitignore").write_text("*\n")
 
 
 @contextmanager
