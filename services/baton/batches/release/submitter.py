@@ -17,6 +17,7 @@ from baton.engine import batons, lifetime
 from baton.records.database import Database
 from baton.records.losses import SQL_LOST
 from baton.records.tables.batches import RowState, batch_rows
+from baton.records.tables.tasks import tasks
 from baton.steps import program_of
 from baton.workflows.submission import Assignment
 
@@ -47,6 +48,8 @@ class Submitter:
         self._woken: dict[str, str] = {}
         """Runs by task id."""
         self._cleared: list[str] = []
+        self._taken: list[str] = []
+        """The keys of those whose ledgers were there already."""
 
     async def submit(self, database: Database, task_ids: Sequence[str]) -> None:
         kept = {}
@@ -63,7 +66,10 @@ class Submitter:
             woken = batch_rows.update().where(tally.rows_of(self._woken))
             await connection.execute(woken.values(stranded=False))
             await note_waiting(connection, tally, self._woken)
-        # A task is cleared from the broker only once its row has ended.
+        # A task is recorded as ended, and then cleared from the broker, only with its row's end.
+        if self._taken:
+            ended = tasks.c.key.in_(self._taken) & tasks.c.ended_at_s.is_not(None)
+            self._cleared += await connection.scalars(sa.select(tasks.c.task_id).where(ended))
         await lose_rows(connection, tally, self._cleared, SQL_LOST)
 
     async def _start(self, row: StoredRow, kept: bytes) -> None:
@@ -95,6 +101,7 @@ class Submitter:
         if await ledgers.tombstones.read(header):
             self._cleared.append(row.task_id)
             return
+        self._taken.append(header.key)
         stands_still = row.stranded or not self._is_repeat
         if stands_still and (record := record or await ledgers.read(header.key)):
             await ledgers.queues.send_again(batons.pending_batons(record))
