@@ -1,8 +1,11 @@
 """A baton can come twice although nobody has died."""
 
+from baton.broker.bus import connect
 from baton.broker.jetstream.listings import list_messages
 from baton.broker.jetstream.streams import HOPS
 from baton.core import limits
+from baton.mesh.v1.baton_pb2 import Hop
+from baton.worker.claims import Claimant, outwait_claimant
 from tests.support import tools
 from tests.support.waiting import until
 
@@ -33,3 +36,14 @@ async def test_nobody_is_asked_about_a_call_that_a_live_worker_is_making(
     assert (await stack.client.wait(task_id, timeout=30)).output == "paid 1"
     await until(stack.broker_is_clear)
     assert (await stack.events(task_id, "asked"), len(tools.marks(book))) == ([], 1)
+
+
+async def test_a_claimant_that_has_yet_to_begin_is_waited_for(nats_server, monkeypatch):
+    monkeypatch.setattr(limits, "HEARTBEAT_S", 0.01)
+    is_acting = [False, True, True, False, False]
+    async with connect(nats_server.url) as bus:
+        claimant = Claimant(bus, lambda _key, _hop: is_acting.pop(0))
+        async with claimant.answering():
+            await outwait_claimant(bus, "key", Hop(claim=next(claimant.tokens)))
+
+    assert is_acting == []

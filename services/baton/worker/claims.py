@@ -39,12 +39,15 @@ async def outwait_claimant(bus: Bus, key: str, hop: Hop) -> None:
     """Return once the hop's claimant has done with it, or is silent."""
     name, _, number = hop.claim.partition("-")
     inquiry = Baton(key=key, hop=hop.id).SerializeToString()
+    had_denied = False
     while number:  # A function's run claims under a token that names nobody.
         try:
-            if not await bus.ask(_subject(name), inquiry):
-                return
+            denies = not await bus.ask(_subject(name), inquiry)
         except BatonError:
             return
+        if denies and had_denied:  # At first, it may have yet to hear that its claim is stored.
+            return
+        had_denied = denies
         await asyncio.sleep(limits.HEARTBEAT_S)
 
 
