@@ -49,12 +49,9 @@ def process(command, log, ready=lambda: True, stop_with=signal.SIGKILL, **option
 
 @contextmanager
 def nats(*, fsync):
-    """Gives its URL. Without `fsync`, it syncs every two minutes, which is its default."""
-    with scratch() as folder:
-        config = folder / "nats.conf"
-        config.write_text(f"jetstream {{ sync_interval: {'always' if fsync else '2m'} }}")
-        with NatsServer(folder, ("--config", config)) as server:
-            yield server.url
+    """Gives its URL."""
+    with scratch() as folder, NatsServer(folder, fsync=fsync) as server:
+        yield server.url
 
 
 def postgres_programs():

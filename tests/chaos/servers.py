@@ -14,14 +14,14 @@ _FORMING_TRIES, _FORMING_S = 4, 20
 
 
 class Cluster:
-    """Three NATS servers on loopback."""
+    """Three NATS servers on loopback, which sync every write as the chart's do."""
 
     def __init__(self, folder):
         routes = [f"nats://127.0.0.1:{free_port()}" for _ in range(3)]
         shared = ["--cluster_name", "chaos", "--routes", ",".join(routes)]
         self.nodes = {
             f"n{at}": NatsServer(
-                folder / f"n{at}", ["--name", f"n{at}", "--cluster", route, *shared]
+                folder / f"n{at}", ["--name", f"n{at}", "--cluster", route, *shared], fsync=True
             )
             for at, route in enumerate(routes)
         }

@@ -3,6 +3,7 @@
 import functools
 import socket
 import subprocess
+from pathlib import Path
 
 from baton.stack.nats_binary import find_nats_server
 from tests.support.waiting import block_until, free_port
@@ -13,12 +14,15 @@ nats_program = functools.cache(find_nats_server)
 class NatsServer:
     """A JetStream server that keeps its port and its store across restarts. Its methods block."""
 
-    def __init__(self, folder, options=()):
+    def __init__(self, folder, options=(), *, fsync=False):
+        """Without `fsync` it syncs every two minutes, which is the server's own default."""
         self.folder = folder
         self.port = free_port()
         self.url = f"nats://127.0.0.1:{self.port}"
         self.process = None
         self._command = [nats_program(), "--jetstream", *options]
+        if fsync:
+            self._command += ["--config", Path(__file__).with_name("synced.conf")]
         self._log = folder / "server.log"
 
     def __enter__(self):
