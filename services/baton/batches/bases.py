@@ -17,7 +17,7 @@ from baton.batches.tally import Tally
 from baton.batches.uploads import cut_at
 from baton.config.model_versions import version_of
 from baton.config.settings import Settings
-from baton.core import ids, jsonvalue
+from baton.core import ids
 from baton.records.tables.batches import STALE, RowState, batch_rows
 from baton.steps import program_of
 from baton.tools.catalogue import ToolCatalogue, matching
@@ -144,4 +144,4 @@ def _stale(tally: Tally, basis: Basis) -> dict[str, set[str]]:
 
 
 def _digest(facts: object) -> str:
-    return ids.digest(jsonvalue.dumps(facts).encode(), size=8).hex()
+    return ids.digest_json(facts, size=8).hex()

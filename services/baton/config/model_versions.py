@@ -4,7 +4,7 @@ import hashlib
 from pathlib import Path
 
 from baton.config.models import ModelSettings
-from baton.core import ids, jsonvalue, limits
+from baton.core import ids, limits
 
 _SAMPLE_BYTES = 64 * limits.KIB
 
@@ -17,7 +17,7 @@ def version_of(model: ModelSettings) -> str:
     if model.tokenizer:
         files += sorted(filter(Path.is_file, Path(model.tokenizer).glob("*")))
     facts = [sorted(model.urls), model.contract, model.context_tokens, *map(_sample, files)]
-    return ids.digest(jsonvalue.dumps(facts).encode(), size=8).hex()
+    return ids.digest_json(facts, size=8).hex()
 
 
 def _sample(path: Path) -> str:

@@ -3,6 +3,8 @@
 from functools import lru_cache
 from hashlib import blake2b
 
+from baton.core import jsonvalue
+from baton.core.jsonvalue import Json
 from baton.core.safeguards import safeguard
 
 DEFAULT_MODEL = "default"
@@ -19,6 +21,11 @@ def digest(*parts: bytes, size: int = 16) -> bytes:
         hasher.update(len(part).to_bytes(8))
         hasher.update(part)
     return hasher.digest()
+
+
+def digest_json(facts: Json, size: int = 16) -> bytes:
+    """A hash of a value's compact text, so the order of its keys matters."""
+    return digest(jsonvalue.dumps(facts).encode(errors="surrogatepass"), size=size)
 
 
 def task_key(tenant: str, task_id: str) -> str:

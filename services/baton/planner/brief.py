@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from baton.core import ids, jsonvalue
+from baton.core import ids
 from baton.core.jsonvalue import Json
 from baton.steps import Plan
 from baton.steps.goal import GoalStep
@@ -112,7 +112,7 @@ class Brief:
             [self.simple, self.greedy, self.may_delegate],
             [(name, self.tools[name].parameters) for name in sorted(self.tools)],
         ]
-        return ids.digest(jsonvalue.dumps(facts).encode()).hex()
+        return ids.digest_json(facts).hex()
 
 
 def _field(value: Json, key: str) -> Json:

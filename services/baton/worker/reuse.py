@@ -14,7 +14,7 @@ from typing import NamedTuple, Protocol
 
 from cachetools import LRUCache
 
-from baton.core import ids, jsonvalue, limits
+from baton.core import ids, limits
 from baton.core.errors import BatonError, Code
 from baton.core.jsonvalue import Json
 from baton.engine.flow import Flows
@@ -75,12 +75,13 @@ class EarlierRuns:
         if not self._state.header.HasField("kept"):
             return Lookup()
         self._times_asked = self._times_asked or Counter()
-        self._times_asked[request := _digest(asked)] += 1
+        self._times_asked[request := ids.digest_json(asked)] += 1
         times = self._times_asked[request].to_bytes(8)
         place = self._place = self._place or await self._locate(values)
+        loosely = request if gist is None else ids.digest_json(gist)
         identity = CallIdentity(
             exact=ids.digest(place.where, request, times, place.attempts).hex(),
-            gist=ids.digest(place.where, request if gist is None else _digest(gist), times).hex(),
+            gist=ids.digest(place.where, loosely, times).hex(),
         )
         kept, calls, _ = await self._index(values)
         if kept.may_act and (consents or (reads and self._state.nodes[ROOT].acted)):
@@ -137,12 +138,8 @@ class EarlierRuns:
                 items = await values.load(node.fan.items)
                 where.append([item := items[child.item], items[: child.item].count(item)])
             child = node
-        return _Place(_digest(where), _digest([retries, rules]), not any(retries))
+        return _Place(ids.digest_json(where), ids.digest_json([retries, rules]), not any(retries))
 
     def _rules_of(self, node: Node) -> str:
         step = self._flows.of(self._state, self._state.nodes[node.scope]).plan.steps[node.step]
         return step.model_dump_json(include=_CAN_REJECT, exclude_defaults=True)
-
-
-def _digest(facts: Json) -> bytes:
-    return ids.digest(jsonvalue.dumps(facts).encode(errors="surrogatepass"))
