@@ -1,5 +1,5 @@
 # One image for every service. Build it from the repository's root:
-#   docker build -f infra/Dockerfile -t baton:0.1.0 .
+#   docker build -f infra/Dockerfile -t baton:0.2.0 .
 
 # Any Debian or Ubuntu image with Python 3.11 or newer, and its venv module.
 ARG BASE=python:3.11-slim

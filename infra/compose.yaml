@@ -5,7 +5,7 @@ x-environment: &environment
   BATON_NATS__PASSWORD: ${NATS_PASSWORD:?}
 
 x-service: &service
-  image: ${BATON_IMAGE:-baton:0.1.0}
+  image: ${BATON_IMAGE:-baton:0.2.0}
   pull_policy: never
   working_dir: /etc/baton
   environment: *environment

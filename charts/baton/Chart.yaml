@@ -2,6 +2,6 @@ apiVersion: v2
 name: baton
 description: Runs language-model agent tasks, one or a million, and returns checked results.
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 kubeVersion: ">=1.30.0-0"

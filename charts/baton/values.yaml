@@ -1,11 +1,12 @@
 # Built from infra/Dockerfile, and pushed where your nodes can pull it.
-image: baton:0.1.0
+image: baton:0.2.0
 imagePullSecrets: []
 
 # Baton's own configuration, as in baton.yaml. It lands in a ConfigMap, so it holds no secrets.
 # The chart adds addresses, and what follows from `nats`, `postgres`, `triton` and `pools`.
 config:
   log: {format: json}
+  # A stopping pod's grace period is this and 15 s more.
   workers: {drain_s: 25}
 
 auth:
@@ -103,6 +104,7 @@ nats:
   image: nats:2.15.1-alpine
   # 1, 3 or 5. Each syncs every write to disk, unless `config.nats.sync_always` is false.
   replicas: 3
+  # JetStream may fill 90% of it.
   storageGi: 20
   storageClass: ""
   resources:

@@ -1,5 +1,5 @@
 # An image for the executors: Baton's, with this folder and its requirements.
-ARG BATON=baton:0.1.0
+ARG BATON=baton:0.2.0
 FROM ${BATON}
 USER root
 COPY requirements.txt /opt/code/

@@ -363,7 +363,7 @@ OVERVIEW_FRESH_S = 0.5
 MAX_QUEUED_SPANS = 2048
 """Spans that a process holds for the collector. Past it, the oldest are dropped."""
 SPAN_ATTRIBUTE_CHARS = 16_384
-"""A longer text is cut short in a span."""
+"""A longer text is cut short in a span, and each message at an eighth of this."""
 SPAN_EXPORT_S = 3.0
 """Spans that the collector has not taken by then are dropped."""
 DOCTOR_CONNECT_S = 5.0
