@@ -197,6 +197,19 @@ def test_each_starts_an_item_whenever_one_ends_and_keeps_its_state_small():
     assert run.commit("work m[0]", done()) == ["gather m"]
 
 
+@pytest.mark.parametrize(("functions", "pages_each"), [(1, 0), (8, 2)])
+def test_journals_share_the_room_that_spares_a_short_one_any_pages(functions, pages_each):
+    run, pages = Run({f"f{n}": {"function": "flows:f"} for n in range(functions)}), 0
+
+    for hop in list(run.state.pending):
+        for call in range(10):
+            report = Report(done("x" * 1000), at=1.0)
+            txn = routing.journal(run.state, hop.node, hop.id + bytes([call]), report, 0)
+            run.state, pages = txn.state, pages + len(txn.blobs)
+
+    assert (len(run.pending), pages) == (functions, functions * pages_each)
+
+
 def test_a_very_wide_plan_runs_a_bounded_number_of_steps_at_once():
     run = Run({f"s{n}": step() for n in range(limits.MAX_PARALLEL + 50)})
     width = len(run.pending)

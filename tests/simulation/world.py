@@ -94,7 +94,9 @@ class World:
 
     def run(self):
         self.broker.trouble = self.rng.choice([0, 0.05, 0.2])
-        with mock.patch.object(limits, "MAX_PARALLEL", self.rng.choice([3, 512, 512])):
+        parallel = self.rng.choice([3, 512, 512])
+        # Journals here are short, and must still come in pages.
+        with mock.patch.multiple(limits, MAX_PARALLEL=parallel, JOURNALS_INLINE_BYTES=0):
             self._submit()
             if self._is_contested:
                 self._meddle()

@@ -271,6 +271,8 @@ MAX_FUNCTION_DEPTH = 32
 """Python workflows within Python workflows."""
 FUNCTION_CALLS_AT_ONCE = 256
 """Calls of one workflow that are under way at once. The rest wait their turn."""
+JOURNALS_INLINE_BYTES = 16 * KIB
+"""What a task's journals may share of its state. Moving a page of one out takes another write."""
 FUNCTION_THREADS = 4096
 """Threads for `asyncio.to_thread`, where frameworks call blocking tools, in each process."""
 FUNCTION_KEPT_S = 10.0

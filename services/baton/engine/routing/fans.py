@@ -33,7 +33,8 @@ def on_child_ended(txn: Transaction, fan_id: int, child: Node, ending: Ending) -
         txn.finish(fan_id, Ending(STEP_STATE_FAILED, error=ending.error))
         return
     fan.ended += 1
-    parts.keep(txn, fan.parts, ending.as_part(child.item if is_set(fan.items) else child.sample))
+    part = ending.as_part(child.item if is_set(fan.items) else child.sample)
+    parts.keep(txn, fan.parts, part, limits.INLINE_VALUE_BYTES)
     passed = ending.state not in (STEP_STATE_FAILED, STEP_STATE_SKIPPED)
     if not is_set(fan.items) and route.selection == "first" and passed:
         txn.prune(fan_id)

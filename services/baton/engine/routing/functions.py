@@ -6,6 +6,7 @@ while it waits, and whichever commit then ends one of its calls gives it another
 
 from typing import NamedTuple
 
+from baton.core import limits
 from baton.core.errors import Code
 from baton.core.safeguards import safeguard
 from baton.engine.outcomes import Failed, Interrupted, Outcome, Produced, Waits
@@ -46,7 +47,9 @@ def add_to_journal(txn: Transaction, function: Function, part: Part) -> None:
     part.index = function.length
     function.length += 1
     function.clock_s = max(function.clock_s, txn.clock_s)
-    parts.keep(txn, function.journal, part)
+    journals = sum(node.HasField("function") for node in txn.state.nodes.values())
+    page_bytes = max(limits.JOURNALS_INLINE_BYTES // journals, limits.INLINE_VALUE_BYTES)
+    parts.keep(txn, function.journal, part, page_bytes)
 
 
 def on_child_ended(txn: Transaction, node_id: int, child: Node, ending: Ending) -> None:
